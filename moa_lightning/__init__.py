@@ -1,0 +1,22 @@
+"""Mechanism of action and phenotypes from high-content imaging screens."""
+
+import logging
+from importlib import import_module
+from typing import Any
+
+# Imported on first use, so that `--help` and table jobs do not pay for pandas or torch.
+_PUBLIC = {
+    "Design": "screen.design",
+    "Screen": "screen.screen",
+    "UserError": "errors",
+    "open_screen": "screen.opening",
+}
+__all__ = list(_PUBLIC)
+
+logging.getLogger(__name__).setLevel(logging.INFO)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)

@@ -1,0 +1,1 @@
+"""The commands: each turns a Hydra config into plain calls."""

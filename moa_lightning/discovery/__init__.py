@@ -1,0 +1,1 @@
+"""Hits, clusters, classes and rankings in an unlabelled screen."""

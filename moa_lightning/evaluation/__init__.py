@@ -1,0 +1,1 @@
+"""Voting, scores, calibration and calls."""

@@ -1,0 +1,1 @@
+"""Normalisation, selection and sphering, as scikit-learn transformers."""

@@ -1,0 +1,1 @@
+"""Networks and estimators behind one interface."""

@@ -1,0 +1,1 @@
+"""Metadata, plate maps, the crop store and feature tables."""

@@ -1,0 +1,67 @@
+"""A screen: a table of metadata with crops, features or both."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from moa_lightning.screen.crops import Crops
+from moa_lightning.screen.design import Design
+
+Level = Literal["cell", "image", "well"]
+
+
+@dataclass(frozen=True)
+class Screen:
+    """Row i of `metadata`, of `features` and of `crops` is the same cell, image or well.
+
+    `metadata` has a RangeIndex and always these columns: `cell_line`, `batch`, `plate`, `well` and `site`
+    (text, never missing), `concentration` (float), and the design's label and perturbation (text). The last
+    three may have missing values. Text columns may be categorical. Rows that stand for several cells have
+    their number in `n_cells`, where it is known.
+    """
+
+    metadata: pd.DataFrame
+    level: Level
+    design: Design = field(default_factory=Design)
+    features: pd.DataFrame | None = None  # float32, NaN where missing
+    crops: Crops | None = None
+    fields: pd.DataFrame | None = None  # a store's imaged fields with `n_cells`, empty ones included
+    name: str = "the screen"  # for messages
+    simulated: bool = False
+
+    def __len__(self) -> int:
+        return len(self.metadata)
+
+    @property
+    def is_control(self) -> np.ndarray:
+        return self.is_one_of(self.design.control)
+
+    @property
+    def labels(self) -> pd.Series:
+        """The class of each row; missing where it has none, as controls do unless they are a class."""
+        labels = self.metadata[self.design.label].astype("string")
+        if self.design.control_as_class:
+            unnamed = self.is_control & labels.isna()
+            return labels.mask(unnamed, self.design.control[0]) if unnamed.any() else labels
+        return labels.mask(self.is_control)
+
+    def is_one_of(self, perturbations: tuple[str, ...]) -> np.ndarray:
+        column = self.metadata[self.design.perturbation]
+        wanted = {name.strip().casefold() for name in perturbations}
+        return column.isin([name for name in column.dropna().unique() if name.casefold() in wanted]).to_numpy()
+
+    def take(self, rows: np.ndarray) -> "Screen":
+        """The rows given by a mask or by position."""
+        return replace(
+            self,
+            metadata=self.metadata.iloc[rows].reset_index(drop=True),
+            features=None if self.features is None else self.features.iloc[rows].reset_index(drop=True),
+            crops=None if self.crops is None else self.crops.take(rows),
+        )
+
+
+def group_codes(table: pd.DataFrame, columns: list[str]) -> np.ndarray:
+    """For each row, the number of its group in order of first appearance. A missing value is a value."""
+    return table.groupby(columns, sort=False, dropna=False, observed=True).ngroup().to_numpy()

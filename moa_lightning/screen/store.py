@@ -1,0 +1,290 @@
+"""The crop store: a Zarr group with one subgroup for each plate.
+
+A plate is written beside the others under a hidden name and then renamed, so it is there whole or not at
+all, and any number of processes can add different plates.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+
+from moa_lightning.errors import UserError, listing
+from moa_lightning.files import digest, read_json, write_json
+from moa_lightning.screen.crops import INDEX_DTYPE, Crops, Geometry, damaged, encode_crop, shard_path
+
+FORMAT_VERSION = 1
+MAX_CHANNELS = 8
+MAX_CROP_SIZE = 1024
+
+
+@dataclass(frozen=True)
+class Plate:
+    """A finished plate, as its manifest describes it."""
+
+    folder: Path
+    cell_line: str
+    name: str
+    n_cells: int
+    source: str  # a digest of what it was made from: tells a repeated command from a name used twice
+    pixels: str
+    shard_bytes: list[int]
+
+    def check(self) -> None:
+        """Zarr would read a missing shard as zeros."""
+        for number, size in enumerate(self.shard_bytes):
+            path = shard_path(self.folder, number)
+            if not path.is_file() or path.stat().st_size != size:
+                raise damaged(self.folder, f"{path.name} is missing or cut short")
+
+    def table(self, name: str) -> pa.Table:
+        try:
+            return pq.ParquetFile(self.folder / f"{name}.parquet").read()
+        except (OSError, pa.ArrowException) as error:
+            raise damaged(self.folder, f"{name}.parquet cannot be read") from error
+
+
+def is_store(path: Path) -> bool:
+    return (path / "zarr.json").is_file() and "moa_lightning" in _attributes(path)
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        if not is_store(path):
+            raise UserError(f"{path} is not a store. Make one with moa-prepare.")
+        header = _attributes(path)["moa_lightning"]
+        if header["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"{path} has format {header['format_version']}, from a newer moa_lightning. Upgrade to open it."
+            )
+        self.path = path
+        self.geometry = Geometry.from_json(header["geometry"])
+        self.simulated: bool = header["simulated"]
+
+    @classmethod
+    def create(cls, path: Path, geometry: Geometry, simulated: bool = False) -> "Store":
+        """Make an empty store, or open the one at `path` if its crops have this geometry."""
+        if not 1 <= len(geometry.channels) <= MAX_CHANNELS:
+            raise UserError(
+                f"A store holds 1 to {MAX_CHANNELS} channels, not {len(geometry.channels)}. "
+                "Choose some with channels=."
+            )
+        if max(geometry.size) > MAX_CROP_SIZE:
+            raise UserError(f"Crops can be at most {MAX_CROP_SIZE} pixels wide, not {max(geometry.size)}.")
+        if not is_store(path) and path.exists() and (path.is_file() or any(path.glob("[!.]*"))):
+            raise UserError(f"{path} exists and is not a store. Give another out=.")
+        path.mkdir(parents=True, exist_ok=True)
+        with FileLock(path / ".lock"):
+            if not is_store(path):
+                header = {"format_version": FORMAT_VERSION, "geometry": asdict(geometry), "simulated": simulated}
+                _write_group(path, {"moa_lightning": header})
+            if not (path / "plates" / "zarr.json").exists():
+                _write_group(path / "plates", {})
+        store = cls(path)
+        if store.simulated != simulated:
+            raise UserError(f"{path} cannot hold both simulated and real plates. Give another out=.")
+        _check_same(store, geometry, "the new plates")
+        return store
+
+    def plates(self) -> list[Plate]:
+        return [_read_plate(folder) for folder in sorted((self.path / "plates").glob("[!.]*/"))]
+
+    def has_plate(self, cell_line: str, name: str, source: str) -> bool:
+        """Whether this plate is finished. Another plate under the same name is refused."""
+        folder = self._folder(cell_line, name)
+        if not folder.exists():
+            return False
+        plate = _read_plate(folder)
+        if plate.source != source:
+            raise UserError(
+                f"{self.path} already has a plate {name}, made from other images or settings. "
+                "Give the new one another name, or another out=."
+            )
+        plate.check()
+        return True
+
+    @contextmanager
+    def add_plate(self, cell_line: str, name: str, source: str) -> Iterator["PlateWriter"]:
+        """The plate joins the store when the block ends without an error."""
+        folder = self._folder(cell_line, name)
+        partial = folder.with_name(f".partial-{folder.name}")
+        try:
+            lock = FileLock(folder.with_name(f".lock-{folder.name}")).acquire(blocking=False)
+        except Timeout:
+            raise UserError(f"Another process is adding plate {name} to {self.path}. Let it finish.") from None
+        with lock:
+            if self.has_plate(cell_line, name, source):
+                raise UserError(f"Plate {name} is already in {self.path}.")
+            shutil.rmtree(partial, ignore_errors=True)
+            try:
+                writer = PlateWriter(partial, self.geometry)
+                yield writer
+                writer.finish({"cell_line": cell_line, "name": name, "source": source})
+                partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+
+    def _folder(self, cell_line: str, name: str) -> Path:
+        readable = re.sub(r"[^\w-]+", "_", name)[:60]
+        return self.path / "plates" / f"{readable}-{digest([cell_line, name])[:8]}"
+
+
+class PlateWriter:
+    """Takes a plate's cells in any number of pieces, and holds at most one shard of them in memory."""
+
+    def __init__(self, folder: Path, geometry: Geometry) -> None:
+        self.folder = folder  # other files that belong to the plate may be put here
+        self.fields: pd.DataFrame | None = None  # set it for cells found in fields: one row for each field
+        self._geometry = geometry
+        self._tables: list[pd.DataFrame] = []
+        self._frames: list[bytes] = []
+        self._shard_bytes: list[int] = []
+        self._n_cells = 0
+        self._pixels = hashlib.sha256()
+        (folder / "crops").mkdir(parents=True)
+
+    def append(self, crops: np.ndarray, cells: pd.DataFrame) -> None:
+        if crops.shape[1:] != self._geometry.shape or crops.dtype != self._geometry.dtype:
+            raise ValueError(f"{crops.dtype} crops of shape {crops.shape[1:]} do not fit {self._geometry}")
+        self.append_encoded(map(encode_crop, crops), cells)
+
+    def append_encoded(self, frames: Iterable[bytes], cells: pd.DataFrame) -> None:
+        """For workers that have called `encode_crop` themselves."""
+        for frame, _ in zip(frames, range(len(cells)), strict=True):
+            self._frames.append(frame)
+            if len(self._frames) == self._geometry.cells_per_shard:
+                self._write_shard()
+        self._tables.append(cells)
+        self._n_cells += len(cells)
+
+    def finish(self, identity: dict[str, str]) -> None:
+        if self._frames:
+            self._write_shard()
+        filled = [table for table in self._tables if len(table)] or self._tables or [pd.DataFrame()]
+        pd.concat(filled, ignore_index=True).to_parquet(self.folder / "cells.parquet", index=False)
+        if self.fields is not None:
+            self.fields.to_parquet(self.folder / "fields.parquet", index=False)
+        write_json(_array_metadata(self._geometry, self._n_cells), self.folder / "crops" / "zarr.json")
+        counted = {"n_cells": self._n_cells, "shard_bytes": self._shard_bytes}
+        _write_group(self.folder, identity | counted | {"pixels": self._pixels.hexdigest()[:16]})
+
+    def _write_shard(self) -> None:
+        lengths = np.array([len(frame) for frame in self._frames])
+        index = np.full((self._geometry.cells_per_shard, 2), 2**64 - 1, INDEX_DTYPE)  # Zarr's "no chunk"
+        index[: len(lengths)] = np.column_stack([lengths.cumsum() - lengths, lengths])
+        with shard_path(self.folder, len(self._shard_bytes)).open("wb") as shard:
+            for frame in self._frames:
+                shard.write(frame)
+                self._pixels.update(frame)
+            shard.write(index.tobytes())
+            shard.flush()
+            os.fsync(shard.fileno())
+            self._shard_bytes.append(shard.tell())
+        self._frames = []
+
+
+def read_stores(stores: Sequence[Store]) -> tuple[pd.DataFrame, Crops, pd.DataFrame | None]:
+    """The table of cells, their crops, and the table of fields if any plate has one."""
+    for store in stores[1:]:
+        _check_same(store, stores[0].geometry, str(stores[0].path))
+    plates = [plate for store in stores for plate in store.plates()]
+    if not plates:
+        raise UserError(f"{stores[0].path} has no finished plate. Run its moa-prepare command again.")
+    names = pd.Series([f"{plate.name} ({plate.cell_line})" for plate in plates])
+    if names.duplicated().any():
+        raise UserError(f"These plates are in more than one store: {listing(names[names.duplicated()])}.")
+    for plate in plates:
+        plate.check()
+    counts = [plate.n_cells for plate in plates]
+    crops = Crops(
+        stores[0].geometry,
+        folders=tuple(plate.folder.resolve() for plate in plates),
+        digests=tuple(plate.pixels for plate in plates),
+        plate=np.repeat(np.arange(len(plates), dtype=np.int32), counts),
+        row=np.concatenate([np.arange(count, dtype=np.int32) for count in counts]),
+    )
+    imaged = [plate for plate in plates if (plate.folder / "fields.parquet").exists()]
+    return _stack(plates, "cells"), crops, _stack(imaged, "fields") if imaged else None
+
+
+def _stack(plates: list[Plate], name: str) -> pd.DataFrame:
+    """Plates added at different times may have different columns, or text where another has numbers."""
+    tables = [plate.table(name).replace_schema_metadata() for plate in plates]
+    tables = [table for table in tables if table.num_rows] or tables[:1]
+    text = {
+        column.name
+        for table in tables
+        for column in table.schema
+        if pa.types.is_dictionary(column.type) or column.type in (pa.string(), pa.large_string())
+    }
+    alike = [
+        pa.table(
+            {
+                name: table[name].cast(pa.string()).dictionary_encode() if name in text else table[name]
+                for name in table.column_names
+            }
+        )
+        for table in tables
+    ]
+    return pa.concat_tables(alike, promote_options="permissive").to_pandas()
+
+
+def _check_same(store: Store, geometry: Geometry, other: str) -> None:
+    for key, value in asdict(geometry).items():
+        if digest(value) != digest(held := getattr(store.geometry, key)):
+            raise UserError(
+                f"{store.path} has {key} {held}, but {other}: {value}. "
+                f"Prepare them alike (like={store.path}), or keep them apart."
+            )
+
+
+def _read_plate(folder: Path) -> Plate:
+    try:
+        return Plate(folder, **_attributes(folder))
+    except (OSError, ValueError, TypeError) as error:
+        raise damaged(folder, "its manifest, zarr.json, cannot be read") from error
+
+
+def _attributes(group: Path) -> dict[str, Any]:
+    return read_json(group / "zarr.json").get("attributes", {})
+
+
+def _write_group(folder: Path, attributes: dict[str, Any]) -> None:
+    write_json({"zarr_format": 3, "node_type": "group", "attributes": attributes}, folder / "zarr.json")
+
+
+def _array_metadata(geometry: Geometry, n_cells: int) -> dict[str, Any]:
+    little_endian = {"name": "bytes", "configuration": {"endian": "little"}}
+    blosc = {"cname": "lz4", "clevel": 5, "shuffle": "bitshuffle", "blocksize": 0}
+    blosc["typesize"] = np.dtype(geometry.dtype).itemsize
+    sharding = {
+        "chunk_shape": [1, *geometry.shape],
+        "codecs": [little_endian, {"name": "blosc", "configuration": blosc}],
+        "index_codecs": [little_endian],
+        "index_location": "end",
+    }
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": [n_cells, *geometry.shape],
+        "dimension_names": ["cell", "channel", "y", "x"],
+        "data_type": geometry.dtype,
+        "fill_value": 0,
+        "chunk_grid": {
+            "name": "regular",
+            "configuration": {"chunk_shape": [geometry.cells_per_shard, *geometry.shape]},
+        },
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
+    }

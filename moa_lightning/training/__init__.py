@@ -1,0 +1,1 @@
+"""Splits and the experiments that are run on them."""
