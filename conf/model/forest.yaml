@@ -1,0 +1,14 @@
+# A random forest.
+kind: estimator
+name: forest
+level: image        # cells are reduced to medians per image; or cell, well
+pooling: mean
+balance: weights    # or undersample, none
+profile:
+  ControlZScore: {}
+  Sphere: {}
+steps:
+  Normalizer: {}
+classifier:
+  type: RandomForestClassifier
+  n_estimators: 128

@@ -1,0 +1,15 @@
+# Logistic regression.
+kind: estimator
+name: linear
+level: image        # cells are reduced to medians per image; or cell, well
+pooling: mean
+balance: weights    # or undersample, none
+profile:
+  ControlZScore: {}
+  Sphere: {}
+steps:
+  Normalizer: {}
+classifier:
+  type: LogisticRegression
+  C: 100
+  max_iter: 500

@@ -1,0 +1,13 @@
+# The class of the most similar profile.
+kind: estimator
+name: nearest
+level: image        # cells are reduced to medians per image; or cell, well
+pooling: mean
+balance: weights    # or undersample, none
+profile:
+  ControlZScore: {}
+  Sphere: {}
+steps:
+  Normalizer: {}
+classifier:
+  type: NearestProfile

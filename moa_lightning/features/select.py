@@ -1,0 +1,59 @@
+"""Dropping features that say nothing, or nothing new."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags
+
+
+class _Selector(SelectorMixin, BaseEstimator):
+    keep_: np.ndarray
+
+    def _get_support_mask(self) -> np.ndarray:
+        return self.keep_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class DropUninformative(_Selector):
+    """Drops features whose variance is at most `variance`, or of which `missing` or more is missing."""
+
+    def __init__(self, variance: float = 0.0, missing: float = 0.95) -> None:
+        self.variance = variance
+        self.missing = missing
+
+    def fit(self, values: np.ndarray, y: Any = None) -> Self:
+        table = pd.DataFrame(values, copy=False)
+        self.n_features_in_ = table.shape[1]
+        varies = (table.max() > table.min()) & (table.var() > self.variance)
+        self.keep_ = (varies & (table.isna().mean() < self.missing)).to_numpy()
+        return self
+
+
+class DropCorrelated(_Selector):
+    """Of a pair correlated above `threshold`, of either sign, keeps the more complete, or else the first."""
+
+    def __init__(self, threshold: float = 0.9) -> None:
+        self.threshold = threshold
+
+    def fit(self, values: np.ndarray, y: Any = None) -> Self:
+        table = pd.DataFrame(values, dtype=np.float64)
+        self.n_features_in_ = table.shape[1]
+        present = table.notna().to_numpy(np.float64)
+        centred = (table - table.mean()).fillna(0).to_numpy()
+        # Sums over the rows that have both features: DataFrame.corr's result, by matrix products.
+        with np.errstate(all="ignore"):
+            counts, sums = present.T @ present, centred.T @ present
+            squares = (centred**2).T @ present - sums**2 / counts
+            correlation = (centred.T @ centred - sums * sums.T / counts) / np.sqrt(squares * squares.T)
+        alike = np.abs(correlation) > self.threshold
+        self.keep_ = np.zeros(self.n_features_in_, bool)
+        for feature in np.argsort(-present.sum(0), kind="stable"):
+            self.keep_[feature] = not alike[feature, self.keep_].any()
+        return self
