@@ -1,0 +1,3 @@
+# @package _global_
+# Train on every cell line but holdout=, and test on that line.
+experiment: loco_cellline

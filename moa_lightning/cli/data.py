@@ -1,0 +1,36 @@
+"""The `data.*` keys, as arguments for `open_screen` and `iter_plates`."""
+
+from typing import Any
+
+from omegaconf import DictConfig
+
+from moa_lightning.cli.output import plain
+from moa_lightning.errors import UserError
+from moa_lightning.screen.design import Design
+
+
+def as_tuple(value: Any) -> tuple[str, ...]:
+    """A key that takes nothing, one name or a list of them."""
+    if value is None:
+        return ()
+    return (str(value),) if isinstance(value, str | int | float) else tuple(map(str, value))
+
+
+def data_arguments(data: DictConfig) -> dict[str, Any]:
+    if not isinstance(data.control_as_class, bool):
+        raise UserError(f"data.control_as_class={data.control_as_class} should be true or false.")
+    design = Design(
+        label=data.label,
+        perturbation=data.perturbation,
+        reagent=data.reagent,
+        control=as_tuple(data.control),
+        positive=as_tuple(data.positive),
+        control_as_class=data.control_as_class,
+    )
+    return {
+        "path": list(as_tuple(data.path)),
+        "design": design,
+        "platemap": as_tuple(data.platemap),
+        "exclude": data.exclude,
+        "columns": {name: theirs for name, theirs in plain(data.columns).items() if theirs is not None},
+    }
