@@ -59,6 +59,16 @@ def is_store(path: Path) -> bool:
     return (path / "zarr.json").is_file() and "moa_lightning" in _attributes(path)
 
 
+def check_channels(names: Sequence[str]) -> None:
+    if not 1 <= len(names) <= MAX_CHANNELS:
+        raise UserError(
+            f"A store holds 1 to {MAX_CHANNELS} channels, not {len(names)}. "
+            "Choose some, as in 'channels={DNA:1,actin:3}'."
+        )
+    if len({name.casefold() for name in names}) < len(names):
+        raise UserError(f"Two channels have the same name: {listing(names)}. Name each one with channels=.")
+
+
 class Store:
     def __init__(self, path: Path) -> None:
         if not is_store(path):
@@ -75,11 +85,7 @@ class Store:
     @classmethod
     def create(cls, path: Path, geometry: Geometry, simulated: bool = False) -> "Store":
         """Make an empty store, or open the one at `path` if its crops have this geometry."""
-        if not 1 <= len(geometry.channels) <= MAX_CHANNELS:
-            raise UserError(
-                f"A store holds 1 to {MAX_CHANNELS} channels, not {len(geometry.channels)}. "
-                "Choose some with channels=."
-            )
+        check_channels(geometry.channels)
         if max(geometry.size) > MAX_CROP_SIZE:
             raise UserError(f"Crops can be at most {MAX_CROP_SIZE} pixels wide, not {max(geometry.size)}.")
         if not is_store(path) and path.exists() and (path.is_file() or any(path.glob("[!.]*"))):
@@ -87,7 +93,11 @@ class Store:
         path.mkdir(parents=True, exist_ok=True)
         with FileLock(path / ".lock"):
             if not is_store(path):
-                header = {"format_version": FORMAT_VERSION, "geometry": asdict(geometry), "simulated": simulated}
+                header = {
+                    "format_version": FORMAT_VERSION,
+                    "geometry": asdict(geometry),
+                    "simulated": simulated,
+                }
                 _write_group(path, {"moa_lightning": header})
             if not (path / "plates" / "zarr.json").exists():
                 _write_group(path / "plates", {})
@@ -107,12 +117,15 @@ class Store:
             return False
         plate = _read_plate(folder)
         if plate.source != source:
-            raise UserError(
-                f"{self.path} already has a plate {name}, made from other images or settings. "
-                "Give the new one another name, or another out=."
-            )
+            raise self.name_taken(name)
         plate.check()
         return True
+
+    def name_taken(self, name: str) -> UserError:
+        return UserError(
+            f"{self.path} already has a plate {name}, made from other images or settings. "
+            f"Give the new one another name ('plate={{NEW:{name}}}'), or another out=."
+        )
 
     @contextmanager
     def add_plate(self, cell_line: str, name: str, source: str) -> Iterator["PlateWriter"]:
@@ -122,7 +135,9 @@ class Store:
         try:
             lock = FileLock(folder.with_name(f".lock-{folder.name}")).acquire(blocking=False)
         except Timeout:
-            raise UserError(f"Another process is adding plate {name} to {self.path}. Let it finish.") from None
+            raise UserError(
+                f"Another process is adding plate {name} to {self.path}. Let it finish."
+            ) from None
         with lock:
             if self.has_plate(cell_line, name, source):
                 raise UserError(f"Plate {name} is already in {self.path}.")
