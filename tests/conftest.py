@@ -1,8 +1,16 @@
 import os
+import re
+import shlex
+import sys
+from contextlib import chdir
+from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
+
+ROOT = Path(__file__).parents[1]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -19,3 +27,30 @@ def real_data():
     if not os.environ.get("MOA_TEST_DATA"):
         pytest.skip("set MOA_TEST_DATA to the folder of public data sets")
     return Path(os.environ["MOA_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def command():
+    """Run `moa-NAME arguments…` in this process, which spares each test the imports."""
+
+    def run(name, *arguments, cwd="."):
+        main = import_module(f"moa_lightning.cli.{name.removeprefix('moa-')}").main
+        with chdir(cwd), patch.object(sys, "argv", [name, *map(str, arguments)]):
+            main()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def run_guide(command):
+    """Run the `moa-*` lines of a page's bash blocks in a folder. `extra` adds arguments, by command."""
+
+    def run(page, cwd, extra=None):
+        text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+        blocks = "\n".join(re.findall(r"```bash\n(.*?)```", text, re.DOTALL)).replace("\\\n", " ")
+        lines = [shlex.split(line, comments=True) for line in blocks.splitlines() if line.startswith("moa-")]
+        assert lines, f"{page} has no commands"
+        for name, *arguments in lines:
+            command(name, *arguments, *(extra or {}).get(name, []), cwd=cwd)
+
+    return run
