@@ -1,0 +1,73 @@
+"""Medians of cells or images, for each image or well."""
+
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+
+from moa_lightning.errors import not_among
+from moa_lightning.screen.design import IMAGE, WELL
+from moa_lightning.screen.roles import is_place
+from moa_lightning.screen.screen import Level, Screen, group_codes
+
+LEVELS = get_args(Level)
+
+
+def aggregate(screen: Screen, level: Level) -> Screen:
+    """One row for each image or well, in order of first appearance. Missing values are passed over.
+
+    Metadata that differs within a group is left out; a label that does is missing. A screen that is already
+    as coarse comes back as it is.
+    """
+    if level not in LEVELS:
+        raise not_among("level", level, "a level", LEVELS)
+    if LEVELS.index(level) <= LEVELS.index(screen.level):
+        return screen
+    codes = group_codes(screen.metadata, IMAGE if level == "image" else WELL)
+    features = None
+    if screen.features is not None:
+        medians = group_medians(screen.features.to_numpy(np.float32).T, codes)
+        features = pd.DataFrame(medians, columns=screen.features.columns, copy=False)
+    return replace(screen, metadata=_shared(screen, codes), level=level, features=features, crops=None)
+
+
+def group_medians(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Groups × features, from features × rows and each row's group, numbered from 0 without gaps."""
+    order = np.argsort(codes, kind="stable")
+    ends = np.bincount(codes).cumsum().tolist()
+    medians = np.empty((len(ends), len(values)), np.float32)
+    each = np.arange(len(values))
+    for group, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
+        rows = order[start:end]
+        adjacent = rows[-1] - rows[0] == len(rows) - 1
+        block = np.array(values[:, rows[0] : rows[-1] + 1] if adjacent else values[:, rows], order="C")
+        block.sort()  # with SIMD, sorting beats selecting; NaN goes last
+        present = np.full(len(values), len(rows))
+        gaps = np.isnan(block[:, -1])
+        present[gaps] -= np.isnan(block[gaps]).sum(axis=1)
+        medians[group] = block[each, (present - 1) // 2] / 2 + block[each, present // 2] / 2
+    return medians
+
+
+def _shared(screen: Screen, codes: np.ndarray) -> pd.DataFrame:
+    table, design = screen.metadata, screen.design
+    first = np.unique(codes, return_index=True)[1]
+    required = {"batch", "concentration", design.label, design.perturbation, design.reagent}
+    kept = {}
+    for name, column in table.items():
+        if name in ("n_cells", "bad_image") or (name not in required and is_place(str(name))):
+            continue
+        values = column.cat.codes.to_numpy() if column.dtype == "category" else pd.factorize(column)[0]
+        mixed = np.bincount(codes[values != values[first][codes]], minlength=len(first)) > 0
+        if name in ("site", "batch") or not mixed.any():  # a well goes by its first site
+            kept[name] = column.iloc[first].reset_index(drop=True)
+        elif name in required:
+            kept[name] = column.iloc[first].reset_index(drop=True).mask(mixed)
+    if screen.level == "cell":
+        kept["n_cells"] = pd.Series(np.bincount(codes))
+    elif "n_cells" in table:
+        kept["n_cells"] = table["n_cells"].groupby(codes).sum(min_count=1)
+    if "bad_image" in table:
+        kept["bad_image"] = table["bad_image"].groupby(codes).all()
+    return pd.DataFrame(kept)
