@@ -1,0 +1,84 @@
+"""moa-screen."""
+
+from dataclasses import fields
+from glob import has_magic
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from moa_lightning.cli.data import as_tuple, data_arguments
+from moa_lightning.cli.launch import launch
+from moa_lightning.cli.output import in_sweep, output_folder, plain
+from moa_lightning.discovery.settings import Settings
+from moa_lightning.errors import UserError
+from moa_lightning.progress import console
+
+LISTS = ["gene_sets", "aliases", "clusters", "classes"]
+
+
+def screen(cfg: DictConfig) -> None:
+    keys, data = plain(cfg), data_arguments(cfg.data)
+    settings = Settings(**{setting.name: keys[setting.name] for setting in fields(Settings)})
+    _check(keys, data)
+
+    from moa_lightning.discovery.analysis import analyse_screen
+    from moa_lightning.discovery.results import check_unedited, compare_classifiers, write_results
+
+    with output_folder(cfg) as out:
+        check_unedited(out)
+        classifier = keys["model"]["classifier"]
+        analysis = analyse_screen(
+            **_inputs(keys, data), settings=settings, classifier=classifier, scratch=out
+        )
+        summary = write_results(analysis, out)
+        console.print("", *summary["findings"], sep="\n")
+        if in_sweep() and analysis.classification:
+            console.print(f"The sweep's classifiers so far are in {compare_classifiers(out.parent)}.")
+        console.print(f"The tables are in {out}.")
+
+
+def _inputs(keys: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
+    """The small files first: a mistake in one shows before the screen is read."""
+    from moa_lightning.discovery import gene_sets, lists
+    from moa_lightning.discovery.simulate import SimulatedScreen
+    from moa_lightning.screen.opening import iter_plates
+
+    simulation = SimulatedScreen(seed=keys["seed"])
+    design = data["design"] if data["path"] else simulation.design
+    readers = {
+        "gene_sets": lambda path: gene_sets.read_gene_sets(path, design),
+        "aliases": gene_sets.read_aliases,
+        "clusters": lambda path: lists.read_clusters(path, design),
+        "classes": lambda path: lists.read_classes(path, design, data["columns"]),
+    }
+    found = {key: read(Path(keys[key]).expanduser()) for key, read in readers.items() if keys[key]}
+    if not data["path"]:
+        console.print("There is no data.path=, so a simulated screen is analysed.")
+        return {"data": simulation.plates(), "gene_sets": simulation.gene_sets} | found
+    if keys["cells"]:
+        found["cells"] = iter_plates(**data | {"path": list(as_tuple(keys["cells"]))})
+    return {"data": iter_plates(**data)} | found
+
+
+def _check(keys: dict[str, Any], data: dict[str, Any]) -> None:
+    if "classifier" not in keys["model"]:
+        raise UserError(
+            "moa-screen classifies features: give model=mlp, forest, svm, linear or gbt. For a network's view "
+            "of the cells, give data.path= the embeddings.parquet that moa-predict writes."
+        )
+    for key in LISTS:
+        if not isinstance(keys[key], str | None):
+            raise UserError(f"{key}= takes one file.")
+    paths = {f"data.{key}": data[key] for key in ("path", "platemap", "exclude")}
+    for key, value in (paths | {key: keys[key] for key in ["cells", *LISTS]}).items():
+        for path in as_tuple(value):
+            is_pattern = key not in LISTS and has_magic(path)
+            if not (is_pattern or Path(path).expanduser().exists()):
+                raise UserError(f"{key}={path} does not exist.")
+    if not data["path"] and (keys["cells"] or data["platemap"]):
+        raise UserError("Give data.path=: a table of wells or cells, a store or embeddings.")
+
+
+def main() -> None:
+    launch("screen", screen, text=["cells", *LISTS])

@@ -1,0 +1,127 @@
+"""What a squared distance looks like when nothing has happened.
+
+It is taken to be a scaled F: a chi-square whose scale varies from well to well. A few hundred wells leave the
+tail uncertain, so p-values are averaged over all the F distributions that fit, not taken from the best one.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import stats
+from scipy.special import fdtrc, fdtri, softmax
+
+MOST_EVIDENCE = 3000  # real wells follow no law exactly: more than this many must not make the tail certain
+SMALLEST_P = 1e-300
+
+
+@dataclass(frozen=True)
+class Null:
+    shapes: np.ndarray  # candidates × (scale, numerator and denominator degrees of freedom)
+    weights: np.ndarray
+    median: float
+    mishaps: float = 0.0  # the share of wells that lie far out for no reason, as with a bubble or a hair
+    mishap_size: float = 1.0
+
+    def p(self, squared: np.ndarray) -> np.ndarray:
+        steps = np.sinh(np.linspace(-3.2, 3.6, 161)) / 8
+        grid = np.log(self.median) + steps * np.interp(np.abs(steps), [0, 0.5, 2.3], [1, 2, 8])
+        tail = np.log(np.maximum(self.weights @ _survival(self.shapes, np.exp(grid)), SMALLEST_P))
+        squared = np.maximum(squared, 1e-30)
+        p = np.exp(np.interp(np.log(squared), grid, tail, left=0))
+        return np.minimum((1 - self.mishaps) * p + self.mishaps / (1 + squared / self.mishap_size), 1)
+
+    def checked_on(self, controls: np.ndarray) -> "Null":
+        """With room for as many far-out wells as these controls, which the fit never saw, have. One is forgiven."""
+        far = controls[self.p(controls) < 0.05 / max(len(controls), 20)]
+        if len(far) < 2:
+            return self
+        return replace(self, mishaps=len(far) / len(controls), mishap_size=float(np.median(far)))
+
+
+def fit_null(squared: np.ndarray, *, with_hits: bool, freedom: float | None = None) -> Null:
+    """From reference wells. If there are hits among them, only the body of the distribution is used.
+
+    `freedom` fixes the numerator's degrees of freedom: 1 for a squared score.
+    """
+    squared = np.maximum(squared, 1e-12)
+    cut = _end_of_body(squared, freedom) if with_hits else np.inf
+    body = squared[squared <= cut]
+    shares = [0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98, 0.993, 0.998]
+    inner = np.unique(np.quantile(body, shares))
+    edges = np.concatenate([[0], inner[inner < cut], [cut]])
+    counts = np.histogram(body, edges)[0] * min(1, MOST_EVIDENCE / len(body))
+
+    # A grid over the log median, the log of the variance of log distances, and the tail's share of it.
+    centre = np.array([np.log(np.median(body)), np.log(np.log(body).var() + 1e-4)])
+    reach = np.array([np.log(body).std() + 0.01, 2.0])
+    for _ in range(4):
+        axes = [middle + side * np.linspace(-1, 1, 11) for middle, side in zip(centre, reach, strict=True)]
+        if freedom is None:
+            points = np.stack(np.meshgrid(*axes, np.linspace(0.04, 0.96, 8)), -1).reshape(-1, 3)
+            spread, tail = np.exp(points[:, 1]), points[:, 2]
+            top, bottom = _freedom(spread * (1 - tail)), _freedom(spread * tail)
+        else:
+            points = np.stack(np.meshgrid(axes[0], 1 / np.linspace(0.005, 0.35, 16)), -1).reshape(-1, 2)
+            top, bottom = np.full(len(points), freedom), points[:, 1]
+        shapes = np.column_stack([np.exp(points[:, 0]) / fdtri(top, bottom, 0.5), top, bottom])
+        mass = np.maximum(-np.diff(_survival(shapes, edges), axis=1), 1e-30)
+        weights = softmax(np.log(mass / mass.sum(1, keepdims=True)) @ counts)
+        centre = weights @ points[:, :2]
+        reach = np.maximum(3.5 * np.sqrt(weights @ (points[:, :2] - centre) ** 2), reach / 3)
+    likely = weights > 1e-3 * weights.max()
+    return Null(shapes[likely], weights[likely] / weights[likely].sum(), float(np.exp(centre[0])))
+
+
+def upper_tail(scores: np.ndarray, reference: np.ndarray, *, with_hits: bool) -> np.ndarray:
+    """One-sided p-values of signed scores. Each side of the reference's centre has a fit of its own."""
+    body = reference
+    for _ in range(3 if with_hits else 0):
+        width = stats.median_abs_deviation(body, scale="normal")
+        body = reference[np.abs(reference - np.median(body)) <= 3.5 * width]
+    offsets, known = scores - np.median(body), reference - np.median(body)
+    p = np.full(len(scores), 0.5)
+    for sign in (1, -1):
+        side = known[sign * known > 0] if len(known) >= 40 else known[known != 0]
+        if len(side) >= 2:
+            half = fit_null(side**2, with_hits=with_hits, freedom=1).p(offsets**2) / 2
+            p = np.where(sign * offsets > 0, half if sign > 0 else 1 - half, p)
+    return p
+
+
+def q_values(p: np.ndarray) -> np.ndarray:
+    """Benjamini and Hochberg's, over the values that are not missing."""
+    q, tested = np.full(len(p), np.nan), ~np.isnan(p)
+    if tested.any():
+        q[tested] = stats.false_discovery_control(p[tested])
+    return q
+
+
+def in_body(squared: np.ndarray) -> np.ndarray:
+    """Which of these distances belong with the rest, where up to a third may be hits."""
+    return squared <= _end_of_body(np.maximum(squared, 1e-12), None)
+
+
+def _end_of_body(squared: np.ndarray, freedom: float | None) -> float:
+    if freedom is not None:
+        body = squared
+        for _ in range(3):
+            cut = np.median(body) * stats.chi2.isf(0.001, freedom) / stats.chi2.median(freedom)
+            body = squared[squared <= cut]
+        return float(cut)
+    # Hits lie above the median, so the width is read from below it.
+    logs = body = np.log(squared)
+    for _ in range(4):
+        low, middle = np.quantile(body, [0.16, 0.5])
+        cut = middle + 3.2 * (middle - low) + 1e-9
+        body = logs[logs <= cut]
+    return float(np.exp(cut))
+
+
+def _freedom(variance: np.ndarray) -> np.ndarray:
+    """Nearly the degrees of freedom of a chi-square whose logarithm has this variance."""
+    return 2 / variance + 1 / (1 + np.sqrt(variance) / 6)
+
+
+def _survival(shapes: np.ndarray, squared: np.ndarray) -> np.ndarray:
+    scale, top, bottom = shapes.T[:, :, None]
+    return fdtrc(top, bottom, squared / scale)

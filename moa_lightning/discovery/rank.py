@@ -1,0 +1,166 @@
+"""Stage D: score every cell, and rank wells and perturbations for each class."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from moa_lightning.discovery.classifier import CellModel
+from moa_lightning.discovery.classify import TEST, Classification, in_threads
+from moa_lightning.discovery.explore import Exploration
+from moa_lightning.discovery.hits import AGREES, count_variance
+from moa_lightning.discovery.layout import is_library, is_treated, reagent_columns
+from moa_lightning.discovery.null import q_values, upper_tail
+from moa_lightning.discovery.reference import FEWEST_REAGENTS, Choice
+from moa_lightning.discovery.relative import RelativeCells
+from moa_lightning.discovery.settings import Settings
+from moa_lightning.evaluation.voting import group_means
+from moa_lightning.features.reference import rows_by_group
+from moa_lightning.screen.screen import Screen, group_codes
+
+BATCH = 300_000  # values scored at once: they stay in the processor's cache
+MEDIAN_ERROR = 1.2533  # a median's standard error over a mean's
+SUREST = 1e-4  # a probability nearer 0 or 1 says no more
+
+
+@dataclass(frozen=True)
+class WellScores:
+    """Wells × classes; NaN for a well that is toxic or has no cells."""
+
+    median: np.ndarray
+    error: np.ndarray
+    share: np.ndarray  # of its cells, those for which the class is the most probable
+    cells: np.ndarray  # for each well
+
+
+@dataclass(frozen=True)
+class Ranking:
+    table: pd.DataFrame  # a row for each class and perturbation, from the wells that taught nothing
+    wells: WellScores
+    well_p: np.ndarray  # wells × classes
+
+
+def score_wells(cells: RelativeCells, classification: Classification) -> WellScores:
+    """A well that taught one model is scored by another."""
+    shape = (len(cells.usable), len(classification.classes))
+    scores = WellScores(*(np.full(shape, np.nan) for _ in range(3)), cells=np.zeros(shape[0], int))
+
+    def score_batch(model: CellModel, batch: dict[int, np.ndarray]) -> None:
+        found = model.probabilities(np.concatenate(list(batch.values())))
+        ends = np.cumsum([len(values) for values in batch.values()])
+        for well, own in zip(batch, np.split(found, ends[:-1], axis=1), strict=True):
+            ranked, n = np.sort(own), own.shape[1]
+            scores.median[well] = (ranked[:, (n - 1) // 2] + ranked[:, n // 2]) / 2
+            scores.error[well] = MEDIAN_ERROR * own.std(1) / np.sqrt(n - 1) if n > 1 else np.nan
+            scores.share[well], scores.cells[well] = (own == own.max(0)).mean(1), n
+
+    in_threads(score_batch, _batches(cells, classification))
+    return scores
+
+
+def rank(
+    exploration: Exploration,
+    classification: Classification,
+    scores: WellScores,
+    settings: Settings | None = None,
+) -> Ranking:
+    """A perturbation is ranked by its strongest treatment. `q` is over all treatments, within a class."""
+    settings, wells, tables = settings or Settings(), exploration.screen, []
+    odds = logit(np.clip(scores.median, SUREST, 1 - SUREST))
+    well_p, taught = np.full(odds.shape, np.nan), classification.part >= 0
+    counts = exploration.wells["relative_count"].to_numpy(float)
+    for name, choice in exploration.references.items():
+        rows = np.flatnonzero((scores.cells > 0) & (wells.metadata["cell_line"] == name).to_numpy())
+        line = wells.take(rows)
+        reference = choice.wells(line) & (line.is_control | ~taught[rows])
+        if reference.sum() < 4:
+            continue
+        for number, label in list(enumerate(classification.classes))[1:]:
+            own = odds[rows, number]
+            table, well_p[rows, number] = _rank_line(line, own, counts[rows], reference, taught[rows], choice)
+            tables.append(table.assign(**{"class": label}))
+    name = wells.design.perturbation
+    columns = ["class", name, "score", "p", "q", "hit", "wells", "reagents", "reagents_agreeing"]
+    columns += ["cell_line", "concentration"]
+    table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
+    table["q"] = table.groupby("class")["p"].transform(lambda p: q_values(p.to_numpy(float)))
+    table["hit"] = (table["q"] < settings.fdr) & (
+        table["reagents_agreeing"] >= table["reagents"].clip(upper=2)
+    )
+    table = table.sort_values(["class", "p", "score"], ascending=[True, True, False], kind="stable")
+    return Ranking(table.drop_duplicates(["class", name])[columns].reset_index(drop=True), scores, well_p)
+
+
+def _batches(cells: RelativeCells, classification: Classification) -> Iterator[tuple]:
+    part = np.maximum(classification.part, TEST)
+    for number, model in enumerate(classification.models):
+        batch, size = {}, 0
+        for well in np.flatnonzero(cells.usable & (part == number)):
+            batch[well] = cells.complete(cells.values(well))
+            size += batch[well].size
+            if size >= BATCH:
+                yield model, batch
+                batch, size = {}, 0
+        if batch:
+            yield model, batch
+
+
+def _rank_line(
+    wells: Screen,
+    odds: np.ndarray,
+    counts: np.ndarray,
+    reference: np.ndarray,
+    taught: np.ndarray,
+    choice: Choice,
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """For one class: the mean over reagents of the mean over replicates, against what the reference gives."""
+    centre = np.median(odds[reference])
+    offsets = odds - centre
+    variance = count_variance(offsets**2, counts, reference)
+    scaled = offsets / np.sqrt(variance)
+    noise = scaled[reference]
+    well_p = upper_tail(scaled, noise, with_hits=choice.with_hits)
+    rows = is_treated(wells) & ~taught
+    if not rows.any():
+        return pd.DataFrame(), well_p
+
+    # Replicates share their reagent's side effects and often their place: that does not average out.
+    replicate = group_codes(wells.metadata, reagent_columns(wells.design))
+    alike = replicate if choice.with_hits else group_codes(wells.metadata, ["well"])
+    shared = _correlation(noise, np.where(wells.is_control & choice.with_hits, -1, alike)[reference])
+    reagent = pd.factorize(replicate[rows])[0]
+    n_wells, names = np.bincount(reagent), wells.metadata[rows].iloc[_first(reagent)]
+    mean = group_means(offsets[rows], reagent)
+    # The reference's centre is itself uncertain, and alike for all wells.
+    doubt = MEDIAN_ERROR**2 / reference.sum()
+    variance = shared + (group_means(variance[rows], reagent) - shared).clip(0.05) / n_wells
+    width = np.median(np.abs(noise)) * 1.4826
+    agrees = mean > AGREES * width * np.sqrt(variance)
+
+    treatment = group_codes(names, wells.design.treatment)
+    n, first = np.bincount(treatment), _first(treatment)
+    mean = group_means(mean, treatment)
+    scaled = mean / np.sqrt(group_means(variance, treatment) / n + doubt)
+    library = is_library(wells)[rows][_first(reagent)][first]
+    known = scaled[library] if choice.with_hits and library.sum() >= FEWEST_REAGENTS else noise
+    return names[wells.design.treatment].iloc[first].assign(
+        score=expit(centre + mean),
+        p=upper_tail(scaled, known, with_hits=choice.with_hits),
+        wells=np.bincount(treatment, n_wells).astype(int),
+        reagents=n,
+        reagents_agreeing=np.bincount(treatment, agrees).astype(int),
+    ), well_p
+
+
+def _correlation(values: np.ndarray, groups: np.ndarray) -> float:
+    """Between two wells of one group, from their signs alone, so that hits count for no more than others."""
+    signs, groups = np.sign(values[groups >= 0]), groups[groups >= 0]
+    products = [signs[rows[:-1]] * signs[rows[1:]] for rows in rows_by_group(groups)]
+    pairs = np.concatenate([np.empty(0), *products])
+    return float(np.clip(np.sin(pairs.mean() * np.pi / 2), 0, 1)) if len(pairs) >= 10 else 0.0
+
+
+def _first(codes: np.ndarray) -> np.ndarray:
+    return np.unique(codes, return_index=True)[1]
