@@ -5,6 +5,7 @@ level: image
 pooling: vote
 balance: none           # or undersample, weights
 drop_bad_images: true
+skip_inactive: false
 profile:
   ControlRatio: {}
   DropUninformative: {variance: 1.0e-8}

@@ -5,11 +5,13 @@ level: image        # cells are reduced to medians per image; or cell, well
 pooling: mean
 balance: weights    # or undersample, none
 profile:
+  LogScale: {}
   ControlZScore: {}
   Sphere: {}
+  DampWithinCompound: {}
 steps:
   Normalizer: {}
 classifier:
   type: LogisticRegression
-  C: 100
+  C: 10
   max_iter: 500

@@ -11,8 +11,7 @@ from moa_lightning.screen.design import PLATE, WELL
 from moa_lightning.screen.screen import Screen, group_codes
 
 FEWEST_CONTROLS = 5  # wells of a cell line; fewer say too little of how controls vary
-TAIL = 10  # at most this many degrees of freedom: odd wells are commoner than a normal tail has it
-CLEARLY_ACTIVE, LIKE_CONTROLS = 0.01, 0.1  # p-values of a higher dose, and of a dose that is left out
+CLEARLY_ACTIVE, LIKE_CONTROLS = 0.01, 0.2  # p-values of a higher dose, and of a dose that is left out
 
 
 def activity(wells: Screen, profiles: np.ndarray, codes: np.ndarray) -> pd.DataFrame:
@@ -56,43 +55,52 @@ def _line_activity(wells: Screen, profiles: np.ndarray, codes: np.ndarray) -> np
     is_control, counts = wells.is_control, wells.metadata["n_cells"]
     # A well with fewer cells than the controls is noisier, at worst in inverse proportion.
     variance = (counts[is_control].median() / counts.clip(lower=1)).clip(lower=1).fillna(1).to_numpy(float)
-    null = _log_squares(profiles[is_control]) - np.log(variance[is_control])
-    chance = _variance_of_means(wells, profiles, codes, variance)
+    of_wells = _log_squares(profiles) - np.log(variance)
+    null = np.sort(of_wells[is_control])
+    sizes, shared = np.bincount(codes), _shared_errors(wells, profiles, codes)
+    chance = (np.bincount(codes, variance) + shared) / sizes**2
     squares = _log_squares(group_means(profiles, codes))
 
-    # One spoiled control well must not hide every effect.
-    middle, reach = np.median(null), 4 * stats.median_abs_deviation(null, scale="normal")
-    null = null.clip(middle - reach, middle + reach)
-    # A control well that is scored alone is left out of the fit.
-    alone = np.bincount(codes)[codes[is_control]] == 1
-    n, total, total_squares = (
-        (terms.sum() - np.bincount(codes[is_control], terms * alone, len(squares)))
-        for terms in (np.ones(len(null)), null - middle, (null - middle) ** 2)
-    )
-    deviation = np.sqrt(np.maximum(total_squares - total**2 / n, 1e-12) / (n - 1) * (1 + 1 / n))
-    excess = (squares - np.log(chance) - middle - total / n) / deviation
-    p = stats.t.sf(excess, np.minimum(n - 1, TAIL))
-    return np.column_stack([np.exp((squares - middle) / 2), np.sqrt(chance), p])
+    # Two ways to be active: weakly but always in one direction, or far out in well after well.
+    by_mean = _tail(squares - np.log(chance), null, False)
+    each = _tail(of_wells, null, is_control)
+    scores = stats.norm.isf(each.clip(1e-300, 1 - 0.5 / len(null)))
+    by_wells = stats.norm.sf(np.bincount(codes, scores) / np.sqrt(sizes + shared))
+    p = np.where(sizes == 1, by_wells, np.minimum(2 * np.minimum(by_mean, by_wells), 1))
+    return np.column_stack([np.exp((squares - np.median(null)) / 2), np.sqrt(chance), p])
 
 
-def _variance_of_means(
-    wells: Screen, profiles: np.ndarray, codes: np.ndarray, variance: np.ndarray
-) -> np.ndarray:
-    """Of each group's mean, as a share of one control well's.
+def _tail(values: np.ndarray, null: np.ndarray, in_null: np.ndarray | bool) -> np.ndarray:
+    """How often a control exceeds each value. One that is itself `in_null`, which is sorted, is left out.
+
+    Among the controls it is counted. From the largest few on it follows a power law in the distance, with the
+    exponent integrated out: plates have far more odd wells than a normal tail allows.
+    """
+    n_top = round(1.5 * len(null) ** 0.5)
+    start, n = null[-n_top - 1], len(null) - in_null
+    excess = np.maximum(values - start, 0)
+    top, total = n_top - in_null, (null[-n_top:] - start).sum() - excess * in_null
+    fitted = (top + 1) / (n + 1) * (1 + excess / np.maximum(total, 1e-6)) ** -np.float64(top)
+    counted = (len(null) - np.searchsorted(null, values - 1e-9) - in_null + 1) / (n + 1)
+    return np.where(excess > 1e-9, fitted, counted)
+
+
+def _shared_errors(wells: Screen, profiles: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Each group's sum of the correlations between its wells, were they inactive.
 
     Wells of one plate share its errors, and so do wells at one position: they count for less than others.
     """
     is_control = wells.is_control
-    controls, total = profiles[is_control], np.bincount(codes, variance)
+    total = np.zeros(codes.max() + 1)
     for columns in (PLATE, ["well"]):
         place = group_codes(wells.metadata, columns)
-        correlation = _correlation_within(controls, place[is_control])
-        if columns is PLATE:  # the error of the controls' median, which the controls themselves cannot show
+        correlation = _correlation_within(profiles[is_control], place[is_control])
+        if columns is PLATE:  # the error of the controls' centre, which the controls themselves cannot show
             n_controls = np.maximum(np.bincount(place, is_control), MIN_CONTROL_WELLS)
-            correlation = np.maximum(correlation, 1 / (1 + n_controls * 2 / np.pi))[place]
+            correlation = np.maximum(correlation, 1 / (1 + n_controls))[place]
         together = pd.Series(codes).groupby([codes, place]).transform("size").to_numpy()
         total += np.bincount(codes, correlation * (together - 1))
-    return total / np.bincount(codes) ** 2
+    return total
 
 
 def _correlation_within(controls: np.ndarray, place: np.ndarray) -> float:

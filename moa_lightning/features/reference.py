@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from moa_lightning.errors import UserError, listing
 from moa_lightning.screen.design import PLATE, WELL
@@ -79,6 +80,30 @@ def control_medians(values: np.ndarray, metadata: pd.DataFrame, is_control: np.n
         own = plate.rows[is_control[plate.rows] & np.isin(well[plate.rows], used)]
         medians[own] = of_others[np.searchsorted(used, well[own])]
     return medians
+
+
+def control_means(
+    values: np.ndarray, metadata: pd.DataFrame, is_control: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """For each row of `values`, the weighted mean of its reference. Missing values are passed over."""
+    well = group_codes(metadata, WELL)
+    controls = np.flatnonzero(is_control)
+    wells, position = np.unique(well[controls], return_inverse=True)
+    # Each well weighs the same, however many rows it has.
+    shares = weights[controls] / np.bincount(position)[position]
+    by_well = csr_array((shares, (position, np.arange(len(controls)))), dtype=float)
+    sums, counts = by_well @ np.nan_to_num(values[controls]), by_well @ ~np.isnan(values[controls])
+    means = np.empty_like(values)
+    for plate in plate_references(metadata, is_control):
+        used = np.searchsorted(wells, np.unique(well[plate.controls]))
+        total, count = sums[used].sum(axis=0), counts[used].sum(axis=0)
+        with np.errstate(all="ignore"):
+            means[plate.rows] = total / count
+            if len(used) > 1:
+                own = plate.rows[is_control[plate.rows]]
+                itself = np.searchsorted(wells, well[own])
+                means[own] = (total - sums[itself]) / (count - counts[itself])
+    return means
 
 
 def report_borrowing(metadata: pd.DataFrame, is_control: np.ndarray) -> None:

@@ -12,12 +12,21 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import has_fit_parameter
 
 from moa_lightning.errors import UserError, listing, not_among
-from moa_lightning.features.normalise import ControlRatio, ControlZScore
+from moa_lightning.features.normalise import ControlRatio, ControlZScore, LogScale
 from moa_lightning.features.select import DropCorrelated, DropUninformative
-from moa_lightning.features.sphere import Sphere
+from moa_lightning.features.sphere import DampWithinCompound, Sphere
 from moa_lightning.models.nearest import NearestProfile
 
-OURS = [ControlRatio, ControlZScore, DropCorrelated, DropUninformative, NearestProfile, Sphere]
+OURS = [
+    ControlRatio,
+    ControlZScore,
+    DampWithinCompound,
+    LogScale,
+    DropCorrelated,
+    DropUninformative,
+    NearestProfile,
+    Sphere,
+]
 MODULES = {
     ClassifierMixin: [
         "linear_model",

@@ -1,20 +1,20 @@
 """A scikit-learn model on features, behind the model interface."""
 
 import logging
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_softmax
-from sklearn.feature_selection import SelectorMixin
 
 from moa_lightning.errors import UserError, listing, not_among
-from moa_lightning.features.normalise import ScreenTransformer, finite
-from moa_lightning.features.reference import report_borrowing, rows_by_group
+from moa_lightning.features.normalise import ControlRatio, ControlZScore, ScreenTransformer, finite
+from moa_lightning.features.reference import rows_by_group
 from moa_lightning.features.select import DropUninformative
+from moa_lightning.features.sphere import Sphere
 from moa_lightning.models import catalogue
+from moa_lightning.models.importance import permutation_importance
 from moa_lightning.models.interface import Explanation, Fitting, Prediction
 from moa_lightning.screen.screen import Level, Screen
 
@@ -30,20 +30,21 @@ class Recipe:
 
     name: str
     classifier: dict[str, Any]
-    profile: dict[str, Any] = field(
-        default_factory=dict
-    )  # steps that see no labels; they give the embeddings
+    profile: dict[str, Any] = field(default_factory=dict)  # steps that see no labels, and give embeddings
     steps: dict[str, Any] = field(default_factory=dict)  # steps between the embeddings and the classifier
     level: Level = "image"
     pooling: Literal["vote", "mean"] = "mean"
     balance: Literal["weights", "undersample", "none"] = "weights"
     drop_bad_images: bool = False
+    skip_inactive: bool = True  # leave a compound's idle low doses out of training
 
     def __post_init__(self) -> None:
         allowed = {
             "level": LEVELS,
             "pooling": ["vote", "mean"],
             "balance": ["weights", "undersample", "none"],
+            "drop_bad_images": [True, False],
+            "skip_inactive": [True, False],
         }
         for key, choices in allowed.items():
             if getattr(self, key) not in choices:
@@ -61,7 +62,9 @@ class Estimator:
         self.classes: list[str] = []
         self.features: list[str] = []
         self._build(seed=0)  # a mistake in the settings shows before any data is read
-        self.uses_controls = any(isinstance(step, ScreenTransformer) for step in self._profile)
+        self.uses_controls = self._refers_to_controls = any(
+            isinstance(step, ControlRatio | ControlZScore | Sphere) for step in self._profile
+        )
 
     @classmethod
     def from_config(cls, settings: dict[str, Any]) -> Self:
@@ -104,19 +107,16 @@ class Estimator:
                 "Check data.label=, or count the controls as a class (data.control_as_class=true)."
             )
         self._build(fitting.seed)
-        self._choose_features(screen)
-        self.uses_controls = bool(screen.design.control) and any(
-            isinstance(step, ScreenTransformer) for step in self._profile
-        )
-        values = self._values(screen)
-        for step in self._profile:
-            values = step.fit_transform(values, **_context(step, screen))
+        values = self._fit_profile(screen)
+        assert screen.features is not None
+        if len(idle := screen.features.columns.difference(self.features, sort=False)):
+            log.info(f"Features left out as constant or missing in training: {listing(idle, 12)}.")
         codes = pd.Categorical(labels, self.classes).codes
         if self.recipe.balance == "undersample":
             rows = _undersample(rows, codes[rows], fitting.seed)
-        values, screen = values[rows], screen.take(rows)
+        values = values[rows]
         for step in self._steps:
-            values = step.fit_transform(values, codes[rows], **_context(step, screen))
+            values = step.fit_transform(values, codes[rows])
         if self.recipe.balance == "weights":
             catalogue.fit_balanced(self._classifier, values, codes[rows])
         else:
@@ -134,14 +134,28 @@ class Estimator:
         kept = (labels.isin(classes) | labels.isna()).to_numpy(bool)
         self.fit(screen, np.where(kept, part, "reference"), fitting)
 
-    def predict(self, screen: Screen) -> Prediction:
-        if self.uses_controls:
-            report_borrowing(screen.metadata, screen.is_control)
-        embeddings = _apply(self._profile, self._values(screen), screen)
-        return Prediction(self._logits(embeddings, screen), embeddings)
+    def profiles(self, screen: Screen) -> np.ndarray | None:
+        return type(self)(self.recipe)._fit_profile(screen) if self.recipe.skip_inactive else None
+
+    def predict(self, screen: Screen, rows: np.ndarray | None = None) -> Prediction:
+        embeddings = self._embed(screen, rows)
+        return Prediction(self._logits(embeddings), embeddings)
 
     def explain(self, screen: Screen, rows: np.ndarray) -> Explanation:
-        return Explanation()
+        """Sphering is zero-phase, so each dimension of an embedding still stands for its own feature."""
+        names = np.array(self.features, dtype=object)
+        for step in self._profile:
+            names = step.get_feature_names_out(names)
+        if not self._steps and hasattr(self._classifier, "feature_importances_"):
+            importance = self._classifier.feature_importances_
+        else:
+            rows = rows[screen.labels.iloc[rows].isin(self.classes).to_numpy()]
+            if not len(rows):
+                return Explanation()
+            truth = pd.Categorical(screen.labels.iloc[rows], self.classes).codes
+            importance = permutation_importance(self._logits, self._embed(screen, rows), truth)
+        table = pd.DataFrame({"feature": names, "importance": importance})
+        return Explanation(table.sort_values("importance", ascending=False, ignore_index=True))
 
     def save(self, folder: Path) -> dict[str, Any]:
         folder.mkdir(parents=True, exist_ok=True)
@@ -160,17 +174,30 @@ class Estimator:
     def _build(self, seed: int) -> None:
         self._profile = catalogue.build_steps(self.recipe.profile, seed)
         self._steps = catalogue.build_steps(self.recipe.steps, seed)
+        if any(isinstance(step, ScreenTransformer) for step in self._steps):
+            raise UserError(
+                "A step that needs plates or compounds belongs under model.profile, not model.steps."
+            )
         self._classifier = catalogue.build_classifier(self.recipe.classifier, seed)
 
-    def _choose_features(self, screen: Screen) -> None:
-        assert screen.features is not None
-        names = screen.features.columns
-        usable = DropUninformative().fit(finite(screen.features.to_numpy())).get_support()
-        if not usable.any():
-            raise UserError(f"No feature of {screen.name} varies among the training rows. Check data.path=.")
-        if not usable.all():
-            log.info(f"Features left out as constant or missing in training: {listing(names[~usable], 12)}.")
-        self.features = list(names[usable])
+    def _fit_profile(self, screen: Screen) -> np.ndarray:
+        self.features = _usable_features(screen)
+        self.uses_controls = self._refers_to_controls and bool(screen.design.control)
+        values = self._values(screen)
+        for step in self._profile:
+            values = step.fit_transform(values, **_context(step, screen))
+        return values.astype(np.float32, copy=False)
+
+    def _embed(self, screen: Screen, rows: np.ndarray | None) -> np.ndarray:
+        rows = np.arange(len(screen)) if rows is None else rows
+        lines = screen.metadata["cell_line"]
+        needed = screen.is_control & lines.isin(lines.iloc[rows].unique()).to_numpy() & self.uses_controls
+        needed[rows] = True
+        screen = screen.take(needed)
+        values = self._values(screen)
+        for step in self._profile:
+            values = step.transform(values, **_context(step, screen))
+        return values[np.cumsum(needed)[rows] - 1].astype(np.float32, copy=False)
 
     def _values(self, screen: Screen) -> np.ndarray:
         assert screen.features is not None
@@ -182,20 +209,22 @@ class Estimator:
             )
         return finite(screen.features[self.features].to_numpy())
 
-    def _logits(self, embeddings: np.ndarray, screen: Screen) -> np.ndarray:
-        return catalogue.class_logits(self._classifier, _apply(self._steps, embeddings, screen)).astype(
-            np.float32
-        )
+    def _logits(self, embeddings: np.ndarray) -> np.ndarray:
+        for step in self._steps:
+            embeddings = step.transform(embeddings)
+        return catalogue.class_logits(self._classifier, embeddings).astype(np.float32)
+
+
+def _usable_features(screen: Screen) -> list[str]:
+    assert screen.features is not None
+    usable = DropUninformative().fit(finite(screen.features.to_numpy())).get_support()
+    if not usable.any():
+        raise UserError(f"No feature of {screen.name} varies among the training rows. Check data.path=.")
+    return list(screen.features.columns[usable])
 
 
 def _context(step: Any, screen: Screen) -> dict[str, Screen]:
     return {"screen": screen} if isinstance(step, ScreenTransformer) else {}
-
-
-def _apply(steps: list[Any], values: np.ndarray, screen: Screen) -> np.ndarray:
-    for step in steps:
-        values = step.transform(values, **_context(step, screen))
-    return values.astype(np.float32, copy=False)
 
 
 def _undersample(rows: np.ndarray, codes: np.ndarray, seed: int) -> np.ndarray:
