@@ -59,6 +59,7 @@ class Estimator:
         self.recipe = recipe
         self.name = recipe.name
         self.pooling = recipe.pooling
+        self.skips_inactive = recipe.skip_inactive
         self.classes: list[str] = []
         self.features: list[str] = []
         self._build(seed=0)  # a mistake in the settings shows before any data is read
@@ -134,8 +135,8 @@ class Estimator:
         kept = (labels.isin(classes) | labels.isna()).to_numpy(bool)
         self.fit(screen, np.where(kept, part, "reference"), fitting)
 
-    def profiles(self, screen: Screen) -> np.ndarray | None:
-        return type(self)(self.recipe)._fit_profile(screen) if self.recipe.skip_inactive else None
+    def profiles(self, screen: Screen) -> np.ndarray:
+        return type(self)(self.recipe)._fit_profile(screen)
 
     def predict(self, screen: Screen, rows: np.ndarray | None = None) -> Prediction:
         embeddings = self._embed(screen, rows)
