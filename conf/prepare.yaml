@@ -16,6 +16,7 @@ crop: null            # cell (a new store's default), paper or tiles
 crop_width: null      # µm; 72 by default
 crop_size: null       # stored pixels; 96 by default, and 64 for coarse images
 centres: null         # a table of nucleus centres, in place of detection
+illumination: true    # even out the light across the field
 keep_flagged: false   # also cut the fields that are out of focus or saturated
 like: null            # a run or a store whose geometry to copy
 dry_run: false
@@ -45,5 +46,5 @@ hydra:
       out=         the store; the same command finishes an interrupted job
       job=         a YAML file that holds any of these keys
 
-      Also time, crop_width, crop_size, centres, keep_flagged, data.columns.NAME.
+      Also time, crop_width, crop_size, centres, illumination, keep_flagged, data.columns.NAME.
       --cfg job prints every key.

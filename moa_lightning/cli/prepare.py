@@ -7,12 +7,14 @@ from omegaconf import DictConfig
 
 from moa_lightning.cli.data import data_arguments
 from moa_lightning.cli.launch import launch
-from moa_lightning.cli.output import new_folder, plain
+from moa_lightning.cli.output import in_sweep, new_folder, plain
 from moa_lightning.errors import UserError
 from moa_lightning.progress import console
 
 PATHS = ["images", "crops", "cells", "centres", "like"]
-ONLY_FOR_IMAGES = ["time", "crop", "crop_width", "crop_size", "centres", "keep_flagged"]
+SHARED = ["channels", "nuclei", "pixel_size", "plate", "pattern", "like", "dry_run"]
+ONLY_FOR_IMAGES = {"illumination": True, "keep_flagged": False}  # and their defaults
+ONLY_FOR_IMAGES |= dict.fromkeys(["time", "crop", "crop_width", "crop_size", "centres"])
 
 
 def prepare(cfg: DictConfig) -> None:
@@ -23,13 +25,18 @@ def prepare(cfg: DictConfig) -> None:
 
     from moa_lightning.prepare.plates import PlateMaps
 
-    shared = {
-        key: keys[key] for key in ("channels", "nuclei", "pixel_size", "plate", "pattern", "like", "dry_run")
-    }
+    shared = {key: keys[key] for key in SHARED}
+    if in_sweep() and isinstance(keys["plate"], str):
+        shared["plate"] = [keys["plate"]]  # picks, where one name alone might rename
     shared["platemaps"] = PlateMaps([Path(path).expanduser() for path in data["platemap"]], data["columns"])
-    from moa_lightning.prepare.precut import import_crops
+    if keys["images"] is not None:
+        from moa_lightning.prepare.images import prepare_images
 
-    store = import_crops(keys["crops"], keys["cells"], out, label=data["design"].label, **shared)
+        store = prepare_images(keys["images"], out, **shared, **{key: keys[key] for key in ONLY_FOR_IMAGES})
+    else:
+        from moa_lightning.prepare.precut import import_crops
+
+        store = import_crops(keys["crops"], keys["cells"], out, label=data["design"].label, **shared)
     if store is not None:
         plates = store.plates()
         console.print(
@@ -47,18 +54,19 @@ def _checked(keys: dict[str, Any]) -> dict[str, Any]:
                 raise UserError(f"{key}={keys[key]} does not exist.")
     if (keys["images"] is None) == (keys["crops"] is None and keys["cells"] is None):
         raise UserError(
-            "Give either images=FOLDER (a microscope's export), or crops= and cells= (pre-cut crops)."
+            "Give either images=FOLDER (a microscope's export), or crops= and cells= (pre-cut crops). "
+            "With images=, a table of your own nuclei is centres=."
         )
     for key in ("pixel_size", "crop_width", "crop_size"):
         if keys[key] is not None and not (type(keys[key]) in (int, float) and 0 < keys[key] < 1e5):
             raise UserError(
                 f"{key}={keys[key]} should be a number above 0, with a decimal point and no unit."
             )
-    for key in ("dry_run", "keep_flagged"):
+    for key in ("dry_run", "keep_flagged", "illumination"):
         if not isinstance(keys[key], bool):
             raise UserError(f"{key}={keys[key]} should be true or false.")
-    for key in ONLY_FOR_IMAGES:
-        if keys["images"] is None and keys[key]:
+    for key, default in ONLY_FOR_IMAGES.items():
+        if keys["images"] is None and keys[key] != default:
             raise UserError(f"{key}= applies to images=, not to pre-cut crops.")
     if isinstance(keys["channels"], str):
         keys["channels"] = [keys["channels"]]

@@ -15,9 +15,9 @@ class Template:
     name: str  # for messages
 
 
-def find_template(like: Path | None, out: Path | None) -> Template | None:
+def find_template(like: Path | str | None, out: Path | None) -> Template | None:
     if like is not None:
-        return Template(read_geometry(like), str(like))
+        return Template(read_geometry(Path(like)), str(like))
     if out is not None and is_store(out):
         return Template(Store(out).geometry, str(out))
     return None

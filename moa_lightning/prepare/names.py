@@ -2,13 +2,16 @@
 
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from moa_lightning.errors import UserError, listing
-from moa_lightning.prepare.pixels import IMAGE_SUFFIXES
-from moa_lightning.screen.wells import normalise_wells
+from moa_lightning.prepare.indexes import is_index
+from moa_lightning.prepare.ome_zarr import is_zarr
+from moa_lightning.prepare.reading import IMAGE_SUFFIXES
+from moa_lightning.screen.wells import normalise_wells, wells_at
 
 GROUPS = ("plate", "well", "row", "column", "site", "channel", "z", "time")
 
@@ -20,10 +23,11 @@ LAYOUTS = {
     "Opera Phenix or Operetta": r"r(?P<row>\d+)c(?P<column>\d+)f(?P<site>\d+)p(?P<z>\d+)(?:rc\d+)?"
     r"-ch(?P<channel>\d+)(?:(?:sk|t)(?P<time>\d+))?(?:fk\d+)?(?:fl\d+)?",
     "Yokogawa": rf"(?P<plate>.+)_{_WELL}_T(?P<time>\d+)F(?P<site>\d+)L\d+A\d+Z(?P<z>\d+)C(?P<channel>\d+)",
-    "IN Cell": r"(?:.*_)?(?P<row>[A-Z]{1,2}) - (?P<column>\d+)\((?:fld (?P<site>\d+) ?)?(?:wv (?P<channel>.+?))?"
-    r"(?: z (?P<z>\d+))?(?:[ -]+time (?P<time>\d+)[^)]*)?\)",
+    "IN Cell": r"(?:(?P<prefix>.*)_)?(?P<row>[A-Z]{1,2}) - (?P<column>\d+)\((?:fld (?P<site>\d+) ?)?"
+    r"(?:wv (?P<channel>.+?))?(?: z (?P<z>\d+))?(?:[ -]+time (?P<time>\d+)[^)]*)?\)",
     "Cellomics": rf"(?P<plate>.+)_{_WELL}f(?P<site>\d+)(?P<channel>d\d+)",
-    "ImageXpress": rf"(?:.*_)?{_WELL}(?=_[sw]\d)(?:_s(?P<site>\d+?))?(?:_w(?P<channel>\d))?(?:{_GUID})?",
+    "ImageXpress": rf"(?:(?P<prefix>.*)_)?{_WELL}(?=_[sw]\d)(?:_s(?P<site>\d+?))?(?:_w(?P<channel>\d))?"
+    rf"(?:{_GUID})?",
 }
 
 # What the folders say, where the file's name does not. These are searched for in the folder's whole path.
@@ -36,24 +40,34 @@ FOLDERS = {
     ],
 }
 # Folders inside a plate's own.
-INNER_FOLDERS = re.compile(r"(?:/(?:images|TimePoint_\d+|ZStep_\d+|r\d+c\d+))+$", re.IGNORECASE)
+INNER_FOLDERS = re.compile(r"(?:/(?:images|index|TimePoint_\d+|ZStep_\d+|r\d+c\d+))+$", re.IGNORECASE)
 NOT_FIELDS = re.compile(r"_thumb|^(?:SC|DC)_", re.IGNORECASE)  # previews; Yokogawa's shading and dark frames
 
 
-def image_files(folder: Path) -> list[str]:
-    """Paths from `folder`, sorted. Links are followed, each place once; hidden files are passed over."""
-    found, seen = [], set()
+@dataclass(frozen=True)
+class Listing:
+    """Sorted paths from a folder."""
+
+    images: list[str]
+    indexes: list[str]
+    zarrs: list[str]
+
+
+def list_files(folder: Path) -> Listing:
+    """Links are followed, each place once. Hidden files, and the insides of Zarr groups, are passed over."""
+    images, indexes, zarrs, seen = [], [], [], set()
     for parent, folders, files in os.walk(folder, followlinks=True):
-        if (place := Path(parent).resolve()) in seen:
+        place, prefix = Path(parent).resolve(), f"{Path(parent).relative_to(folder).as_posix()}/"
+        if place in seen or is_zarr(place):
+            zarrs += [] if place in seen else [prefix]
             folders.clear()
             continue
         seen.add(place)
-        folders[:] = sorted(
-            name for name in folders if not name.startswith(".") and not name.endswith(".zarr")
-        )
-        prefix = f"{Path(parent).relative_to(folder).as_posix()}/".removeprefix("./")
-        found += [prefix + name for name in files if name.lower().endswith(IMAGE_SUFFIXES) and name[0] != "."]
-    return sorted(found)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        prefix, files = prefix.removeprefix("./"), [name for name in files if not name.startswith(".")]
+        images += [prefix + name for name in files if name.lower().endswith(IMAGE_SUFFIXES)]
+        indexes += [prefix + name for name in files if is_index(name)]
+    return Listing(sorted(images), sorted(indexes), sorted(zarrs))
 
 
 def user_pattern(pattern: str) -> re.Pattern[str]:
@@ -73,13 +87,18 @@ def user_pattern(pattern: str) -> re.Pattern[str]:
 def match_names(paths: pd.Series, pattern: re.Pattern[str]) -> pd.DataFrame:
     """The named groups of the paths that match. A pattern with no `/` in it sees only the file's name."""
     texts = paths if "/" in pattern.pattern else paths.str.replace(r".*/", "", regex=True)
-    found = {index: match.groupdict() for index, text in texts.items() if (match := pattern.search(text))}
-    table = pd.DataFrame(list(found.values()), list(found), list(pattern.groupindex), dtype="string")
+    named = [number - 1 for number in pattern.groupindex.values()]
+    pieces = []
+    for start in range(0, max(len(texts), 1), 50_000):  # as Python objects, a screen's names fill gigabytes
+        piece = texts.iloc[start : start + 50_000]
+        matches = zip(piece.index, map(pattern.search, piece.tolist()), strict=True)
+        found = {index: match.groups() for index, match in matches if match}
+        pieces.append(pd.DataFrame(list(found.values()), list(found), range(pattern.groups), dtype="string"))
+    table = pd.concat(pieces)[named].set_axis(list(pattern.groupindex), axis=1)
     table.columns = table.columns.str.lower()
-    if "well" not in table:
-        row, column = table["row"], table["column"]
-        table["well"] = (row + column).mask(row.str.isdecimal(), "r" + row + "c" + column)
-    table["well"] = normalise_wells(table["well"])
+    table["well"] = (
+        normalise_wells(table["well"]) if "well" in table else wells_at(table["row"], table["column"])
+    )
     for name in table.columns.intersection(["site", "z", "time"]):
         table[name] = plain_numbers(table[name])
     return table.drop(columns=["row", "column"], errors="ignore")
@@ -102,14 +121,14 @@ def parse_names(folder: Path, names: list[str], pattern: str | None) -> tuple[st
         patterns = {"pattern=": user_pattern(pattern)}
     else:
         patterns = {name: re.compile(rf"^{text}\.\w+$", re.IGNORECASE) for name, text in LAYOUTS.items()}
-    matches = {name: match_names(paths, compiled) for name, compiled in patterns.items()}
-    layout = max(matches, key=lambda name: len(matches[name]))
-    table = matches[layout]
+    sample = [path.rpartition("/")[2] for path in paths.iloc[:: len(paths) // 2000 + 1]]
+    layout = max(patterns, key=lambda name: sum(bool(patterns[name].search(path)) for path in sample))
+    table = match_names(paths, patterns[layout])
     if table.empty:
         known = "pattern= matches" if pattern else f"The layouts of {listing(LAYOUTS)} fit"
         raise UserError(
-            f"{known} no image in {folder} (it has {listing(paths, 3)}). Give pattern=, a regular expression with "
-            "the groups well (or row and column), channel, and if need be plate and site."
+            f"{known} no image in {folder} (its TIFF and PNG files: {listing(paths, 3)}). Give pattern=, a "
+            "regular expression with the groups well (or row and column), channel, and if need be plate and site."
         )
     table["path"] = f"{folder.as_posix()}/" + paths
     parents = table["path"].str.replace(r"/[^/]*$", "", regex=True)

@@ -1,35 +1,12 @@
-"""Reading an image file, and changing an image's scale or extent."""
+"""Changing an image's type, scale or extent."""
 
-from pathlib import Path
+from collections.abc import Sequence
+from typing import TypeVar
 
 import cv2
-import imagecodecs
 import numpy as np
-import tifffile
 
-TIFF_SUFFIXES = (".tif", ".tiff")
-IMAGE_SUFFIXES = (*TIFF_SUFFIXES, ".png", ".npy")
-
-
-class Unreadable(Exception):
-    """An image that cannot be used. The text says which and why."""
-
-
-def read_image(path: Path) -> np.ndarray:
-    try:
-        if path.suffix.lower() == ".npy":
-            image = np.load(path)
-        elif path.suffix.lower() in TIFF_SUFFIXES:
-            image = tifffile.imread(path, maxworkers=1)
-        else:
-            image = imagecodecs.png_decode(path.read_bytes())
-    except FileNotFoundError:
-        raise Unreadable(f"{path} does not exist") from None
-    except Exception as error:  # every codec has an exception of its own
-        raise Unreadable(f"{path} cannot be read ({error})") from error
-    if image.ndim < 2 or not image.size:
-        raise Unreadable(f"{path} holds no image")
-    return image
+Item = TypeVar("Item")
 
 
 def stored_type(dtype: np.dtype) -> str:
@@ -37,11 +14,20 @@ def stored_type(dtype: np.dtype) -> str:
     return dtype.name if dtype.name in ("uint8", "uint16") else "float32"
 
 
-def resample(plane: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def resample(plane: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """Each new pixel is the mean of the area that it covers."""
     if plane.shape == size:
         return plane
+    while (
+        plane.shape[0] >= 2 * size[0] and plane.shape[1] >= 2 * size[1] and not np.mod(plane.shape, 2).any()
+    ):
+        plane = cv2.resize(plane, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)  # halving is far faster
     shrinking = size[0] < plane.shape[0]
     return cv2.resize(plane, size[::-1], interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
+
+
+def blur(plane: np.ndarray, sigma: float) -> np.ndarray:
+    return cv2.GaussianBlur(plane, (0, 0), sigma, borderType=cv2.BORDER_REPLICATE)
 
 
 def fit_centre(crop: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -58,3 +44,8 @@ def fit_centre(crop: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
     middle(fitted)[:] = middle(crop)
     return fitted
+
+
+def spread(items: Sequence[Item], most: int) -> list[Item]:
+    """At most so many, evenly from first to last."""
+    return [items[n] for n in np.linspace(0, len(items) - 1, min(most, len(items))).astype(int)]

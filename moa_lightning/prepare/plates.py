@@ -30,9 +30,9 @@ class PlateMaps:
 
 
 def name_or_select(table: pd.DataFrame, plate: Plates, fallback: str) -> pd.DataFrame:
-    """`plate=` names the plate where the source does not, and picks plates where the source does."""
+    """`plate=NAME` names a source's only plate, and picks one of several. A list only ever picks."""
     named = "plate" in table and table["plate"].notna().any()
-    if not named and isinstance(plate, str):
+    if isinstance(plate, str) and not (named and table["plate"].nunique() > 1):
         return table.assign(plate=plate)
     names = table["plate"].astype("string").fillna(fallback) if named else pd.Series(fallback, table.index)
     if plate is None:
@@ -81,9 +81,14 @@ def still_to_add(store: Store, plates: Sequence[Identity]) -> list[bool]:
     wanted = []
     for new in plates:
         twin = by_images.get(new.images)
-        if twin and (twin.cell_line, twin.name, twin.source) != new.key:
+        if twin and twin.name != new.name and twin.name not in {plate.name for plate in plates}:
+            log.warning(
+                f"Plate {new.name} has the very same images as plate {twin.name}. If it is a copy, delete one of "
+                f"them from {twin.folder.parent}: a cell that is in both training and test inflates the scores."
+            )
+        if twin and twin.name == new.name and (twin.cell_line, twin.name, twin.source) != new.key:
             raise UserError(
-                f"{store.path} already has these images, as plate {twin.name}, prepared with another name, "
+                f"{store.path} already has plate {twin.name}, prepared from these images with another "
                 f"plate map or setting. To correct its metadata, give data.platemap= to the command that reads "
                 f"the store; to prepare it anew, delete {twin.folder}."
             )

@@ -12,9 +12,10 @@ import pandas as pd
 from moa_lightning.errors import UserError, listing
 from moa_lightning.prepare.channels import Channels, choose_channels, in_order_of, nuclear_channel, unnamed
 from moa_lightning.prepare.like import Template, find_template
-from moa_lightning.prepare.pixels import Unreadable, fit_centre, resample, stored_type
+from moa_lightning.prepare.pixels import fit_centre, resample, spread, stored_type
 from moa_lightning.prepare.plates import Identity, PlateMaps, Plates, name_or_select, still_to_add
 from moa_lightning.prepare.precut_sources import Precut, open_precut
+from moa_lightning.prepare.reading import Unreadable
 from moa_lightning.progress import progress
 from moa_lightning.screen.crops import Geometry, encode_crop
 from moa_lightning.screen.screen import group_codes
@@ -68,7 +69,8 @@ def import_crops(
         if new:
             with store.add_plate(*identity.key) as writer:
                 frames = (encode_crop(fitter.fit(source, number)) for number in rows.index)
-                writer.append_encoded(frames, rows)
+                writer.add_frames(frames)
+                writer.add_cells(rows)
     if fitter.refitted:
         log.warning(
             f"{fitter.refitted:,} crops had another size than the store's, and were padded or trimmed about "
@@ -114,23 +116,18 @@ def _bad_crop(number: int, why: str) -> UserError:
     )
 
 
-def _spread(index: pd.Index, most: int) -> list[int]:
-    return index[np.linspace(0, len(index) - 1, min(most, len(index))).astype(int)].tolist()
-
-
 def _sample(source: Precut) -> list[np.ndarray]:
     if source.cells.empty:
         raise UserError("The table of cells has no rows.")
-    return [_read(source, number) for number in _spread(source.cells.index, SAMPLED_CROPS)]
+    return [_read(source, number) for number in spread(source.cells.index, SAMPLED_CROPS)]
 
 
 def _fingerprint(source: Precut, rows: pd.DataFrame) -> list[object]:
     """Tells plates apart by some of their pixels, wherever the files have been moved."""
     sampled = hashlib.sha256()
-    for number in _spread(rows.index, 16):
+    for number in spread(rows.index, 16):
         sampled.update(_read(source, number).tobytes())
-    # Two plates of one blank crop each are not the same plate.
-    return [len(rows), sampled.hexdigest(), rows["plate"].iloc[0] if len(rows) < 16 else None]
+    return [len(rows), sampled.hexdigest()]
 
 
 def _geometry(

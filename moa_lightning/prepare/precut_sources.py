@@ -13,8 +13,8 @@ import pandas as pd
 
 from moa_lightning.errors import UserError, listing
 from moa_lightning.files import cache_folder
-from moa_lightning.prepare.names import image_files, match_names, user_pattern
-from moa_lightning.prepare.pixels import IMAGE_SUFFIXES, Unreadable, read_image
+from moa_lightning.prepare.names import list_files, match_names, user_pattern
+from moa_lightning.prepare.reading import IMAGE_SUFFIXES, Unreadable, read_image
 from moa_lightning.screen.columns import recognise
 from moa_lightning.screen.tables import read_table
 
@@ -114,7 +114,7 @@ def _listed_files(cells: Path, folder: Path, columns: Mapping[str, str]) -> Prec
 
 
 def _class_folders(folder: Path, label: str, pattern: str | None) -> Precut:
-    paths = pd.Series(image_files(folder), dtype="string")
+    paths = pd.Series(list_files(folder).images, dtype="string")
     parts = paths.map(lambda path: path[found.end() :] if (found := SPLIT_FOLDER.match(path)) else path)
     if paths.empty or not parts.str.contains("/").all():
         raise UserError(

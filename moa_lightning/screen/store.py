@@ -10,7 +10,7 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -83,8 +83,13 @@ class Store:
         self.simulated: bool = header["simulated"]
 
     @classmethod
-    def create(cls, path: Path, geometry: Geometry, simulated: bool = False) -> "Store":
-        """Make an empty store, or open the one at `path` if its crops have this geometry."""
+    def create(
+        cls, path: Path, geometry: Geometry, simulated: bool = False, adopt_scale: bool = False
+    ) -> "Store":
+        """Make an empty store, or open the one at `path` if its crops have this geometry.
+
+        Jobs that start side by side each propose a scale from their own plate. With `adopt_scale`, the first wins.
+        """
         check_channels(geometry.channels)
         if max(geometry.size) > MAX_CROP_SIZE:
             raise UserError(f"Crops can be at most {MAX_CROP_SIZE} pixels wide, not {max(geometry.size)}.")
@@ -104,6 +109,8 @@ class Store:
         store = cls(path)
         if store.simulated != simulated:
             raise UserError(f"{path} cannot hold both simulated and real plates. Give another out=.")
+        if adopt_scale and store.geometry.cut.get("mode") == geometry.cut.get("mode"):
+            geometry = replace(store.geometry, channels=geometry.channels, dtype=geometry.dtype)
         _check_same(store, geometry, "the new plates")
         return store
 
@@ -123,8 +130,9 @@ class Store:
 
     def name_taken(self, name: str) -> UserError:
         return UserError(
-            f"{self.path} already has a plate {name}, made from other images or settings. "
-            f"Give the new one another name ('plate={{NEW:{name}}}'), or another out=."
+            f"{self.path} already has a plate {name}, made from other images or settings. To keep both, give the "
+            f"new one another name ('plate={{NEW:{name}}}'). To replace the old one, first delete its folder in "
+            f"{self.path / 'plates'}."
         )
 
     @contextmanager
@@ -165,33 +173,39 @@ class PlateWriter:
         self._tables: list[pd.DataFrame] = []
         self._frames: list[bytes] = []
         self._shard_bytes: list[int] = []
-        self._n_cells = 0
+        self.n_cells = 0
         self._pixels = hashlib.sha256()
         (folder / "crops").mkdir(parents=True)
 
     def append(self, crops: np.ndarray, cells: pd.DataFrame) -> None:
         if crops.shape[1:] != self._geometry.shape or crops.dtype != self._geometry.dtype:
             raise ValueError(f"{crops.dtype} crops of shape {crops.shape[1:]} do not fit {self._geometry}")
-        self.append_encoded(map(encode_crop, crops), cells)
+        self.add_frames(map(encode_crop, crops))
+        self.add_cells(cells)
 
-    def append_encoded(self, frames: Iterable[bytes], cells: pd.DataFrame) -> None:
-        """For workers that have called `encode_crop` themselves."""
-        for frame, _ in zip(frames, range(len(cells)), strict=True):
+    def add_frames(self, frames: Iterable[bytes]) -> None:
+        """Crops that have been through `encode_crop`."""
+        for frame in frames:
             self._frames.append(frame)
+            self.n_cells += 1
             if len(self._frames) == self._geometry.cells_per_shard:
                 self._write_shard()
+
+    def add_cells(self, cells: pd.DataFrame) -> None:
+        """Their rows, in the same order."""
         self._tables.append(cells)
-        self._n_cells += len(cells)
 
     def finish(self, identity: dict[str, str]) -> None:
+        if (rows := sum(map(len, self._tables))) != self.n_cells:
+            raise ValueError(f"{self.n_cells} crops were given, but {rows} rows")
         if self._frames:
             self._write_shard()
         filled = [table for table in self._tables if len(table)] or self._tables or [pd.DataFrame()]
         pd.concat(filled, ignore_index=True).to_parquet(self.folder / "cells.parquet", index=False)
         if self.fields is not None:
             self.fields.to_parquet(self.folder / "fields.parquet", index=False)
-        write_json(_array_metadata(self._geometry, self._n_cells), self.folder / "crops" / "zarr.json")
-        counted = {"n_cells": self._n_cells, "shard_bytes": self._shard_bytes}
+        write_json(_array_metadata(self._geometry, self.n_cells), self.folder / "crops" / "zarr.json")
+        counted = {"n_cells": self.n_cells, "shard_bytes": self._shard_bytes}
         _write_group(self.folder, identity | counted | {"pixels": self._pixels.hexdigest()[:16]})
 
     def _write_shard(self) -> None:
@@ -230,7 +244,10 @@ def read_stores(stores: Sequence[Store]) -> tuple[pd.DataFrame, Crops, pd.DataFr
         row=np.concatenate([np.arange(count, dtype=np.int32) for count in counts]),
     )
     imaged = [plate for plate in plates if (plate.folder / "fields.parquet").exists()]
-    return _stack(plates, "cells"), crops, _stack(imaged, "fields") if imaged else None
+    fields = _stack(imaged, "fields") if imaged else None
+    if fields is not None and "left_out" in fields:  # a field that was not used is not a field with no cells
+        fields = fields[~fields.pop("left_out").eq(True)].reset_index(drop=True)
+    return _stack(plates, "cells"), crops, fields
 
 
 def _stack(plates: list[Plate], name: str) -> pd.DataFrame:
