@@ -1,7 +1,7 @@
 """The known columns, under the names that instruments and people give them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 import pandas as pd
@@ -65,10 +65,9 @@ def has_wells(names: Iterable[str], columns: Mapping[str, str]) -> bool:
     return "well" in known_names(names, columns).values() or bool(find(names, ROW) and find(names, COLUMN))
 
 
-def new_names(table: pd.DataFrame, columns: Mapping[str, str]) -> dict[str, str]:
-    """Our name for every column: the known ones, and the others without their `Metadata_`."""
-    names = list(table.columns)
-    filled = known_names([name for name in names if table[name].notna().any()], columns)
+def new_names(names: Sequence[str], columns: Mapping[str, str], blank: Container[str] = ()) -> dict[str, str]:
+    """Our name for every column: the known ones, blank ones last, and the others without their `Metadata_`."""
+    filled = known_names([name for name in names if name not in blank], columns)
     empty = known_names([name for name in names if name not in filled], columns)
     renamed = filled | {theirs: ours for theirs, ours in empty.items() if ours not in filled.values()}
     for name in names:
@@ -83,7 +82,7 @@ def new_names(table: pd.DataFrame, columns: Mapping[str, str]) -> dict[str, str]
 def recognise(table: pd.DataFrame, columns: Mapping[str, str], where: str = "The table") -> pd.DataFrame:
     """Rename the known columns and clean their values. `columns` is {our name: the user's}."""
     table = table.rename(columns=str)
-    table = table.rename(columns=new_names(table, columns))
+    table = table.rename(columns=new_names(list(table), columns, table.columns[table.isna().all()]))
     row, column = find(table, ROW), find(table, COLUMN)
     if "well" in table:
         table["well"] = normalise_wells(respell(table["well"], str.strip))

@@ -19,7 +19,9 @@ log = logging.getLogger(__name__)
 LAYOUT = ["platemapname", "platemap", "layout", "layoutname", "platelayout", "platemapfile"]
 
 
-def join_platemaps(table: pd.DataFrame, paths: Sequence[str | Path], columns: Mapping[str, str]) -> pd.DataFrame:
+def join_platemaps(
+    table: pd.DataFrame, paths: Sequence[str | Path], columns: Mapping[str, str]
+) -> pd.DataFrame:
     """The same rows in the same order, with the maps' columns. A map overrules what the table says."""
     return join_maps(table, read_maps(paths, columns))
 
@@ -72,7 +74,9 @@ class _Join:
         self.stated = {name: np.full(len(table), blanks_join) for name in table}
 
     def shared(self, other: pd.DataFrame) -> list[str]:
-        return [name for name in self._aligned(other) if name in self.table and not name.startswith("unnamed")]
+        return [
+            name for name in self._aligned(other) if name in self.table and not name.startswith("unnamed")
+        ]
 
     def by_well(self, maps: list[Map]) -> None:
         if not maps:
@@ -84,12 +88,14 @@ class _Join:
         where = listing(dict.fromkeys(one.path for one in maps), 3)
         mapped = np.zeros(len(self.table), bool)
         for tables in alike.values():
-            other = pd.concat([_renamed_like(table, tables[0]) for table in tables], ignore_index=True)
+            other = pd.concat([renamed_like(table, tables[0]) for table in tables], ignore_index=True)
             other = self._aligned(other.dropna(subset="well"))
             mapped |= self._take(other, self._well_keys(other), where, blanks_overrule=True)
         place = [name for name in ("plate", "well") if name in self.table]
         if len(self.table) and not mapped.any():
-            listed = [row for one in maps for row in name_rows(one.table, [*one.table.columns.intersection(place)])]
+            listed = [
+                row for one in maps for row in name_rows(one.table, [*one.table.columns.intersection(place)])
+            ]
             raise UserError(
                 f"No well of the data is in {where}. The data has {listing(name_rows(self.table, place), 4)}; "
                 f"the map has {listing(listed, 4)}. Check the plates' names, or set data.columns.plate=."
@@ -115,10 +121,12 @@ class _Join:
                 f"It has: {listing(name_rows(other, keys), 4)}."
             )
         if absent:
-            log.warning(f"{len(absent):,} values of {listing(keys)} are not in {one.path}: {listing(absent, 8)}.")
+            log.warning(
+                f"{len(absent):,} values of {listing(keys)} are not in {one.path}: {listing(absent, 8)}."
+            )
 
     def _aligned(self, other: pd.DataFrame) -> pd.DataFrame:
-        return _renamed_like(other, self.table)
+        return renamed_like(other, self.table)
 
     def _placed(self, one: Map, maps: list[Map]) -> pd.DataFrame | None:
         """The map, with a column for the layout or plate that its title names. None if it is for no plate here."""
@@ -142,7 +150,11 @@ class _Join:
             named = [name for name in plates if simple(title) in (simple(name), f"plate{simple(name)}")] or [
                 name
                 for name in plates  # a bare 1 or A in a file's name is more likely a version than a plate
-                if re.search(rf"(?:plate[ _-]?|(?<![^\W_])(?=.{{{len(name)}}})){re.escape(name)}(?![^\W_])", title, re.I)
+                if re.search(
+                    rf"(?:plate[ _-]?|(?<![^\W_])(?=.{{{len(name)}}})){re.escape(name)}(?![^\W_])",
+                    title,
+                    re.I,
+                )
                 and (not re.fullmatch(r"\d{1,3}|\w", name) or f"plate{simple(name)}" in simple(title))
             ]
             if named:
@@ -185,7 +197,9 @@ class _Join:
         taken, found = other[values].reindex(rows).reset_index(drop=True), rows >= 0
         says_something = taken.notna().any(axis=1)
         for name, new in taken.items():
-            overrule = says_something if blanks_overrule and name not in ("cell_line", "batch") else new.notna()
+            overrule = (
+                says_something if blanks_overrule and name not in ("cell_line", "batch") else new.notna()
+            )
             self._set(str(name), new, overrule, where)
             self.stated[name] = self.stated.get(name, False) | found
         return found
@@ -203,7 +217,7 @@ class _Join:
         self.table[name] = one_spelling(new) if name in KNOWN and name != "concentration" else new
 
 
-def _renamed_like(table: pd.DataFrame, model: pd.DataFrame) -> pd.DataFrame:
+def renamed_like(table: pd.DataFrame, model: pd.DataFrame) -> pd.DataFrame:
     """`Broad Sample` in one table is `broad_sample` in another."""
     free = [name for name in model if name not in table]
     renamed = {find(table.columns.difference(model.columns), [name]): name for name in free}

@@ -92,7 +92,9 @@ def _by_name(name: str) -> Role:
     return Role.METADATA if named else Role.OPEN
 
 
-def roles_of(names: Collection[str], columns: Mapping[str, str], metadata: Collection[str]) -> dict[str, Role]:
+def roles_of(
+    names: Collection[str], columns: Mapping[str, str], metadata: Collection[str]
+) -> dict[str, Role]:
     """`columns` is {our name: the user's}. `metadata` are further names that are so, such as a plate map's."""
     roles = {name: _by_name(name) for name in names}
     spellings = {simple(name) for name in names}
@@ -104,7 +106,9 @@ def roles_of(names: Collection[str], columns: Mapping[str, str], metadata: Colle
         in_front = in_front and not MEASUREMENT.search(name)
         if roles[name] is not Role.OPEN:
             continue
-        if ("imagenumber" in spellings and _PIPELINE.match(name)) or (of_objects and name.startswith("Image_")):
+        if ("imagenumber" in spellings and _PIPELINE.match(name)) or (
+            of_objects and name.startswith("Image_")
+        ):
             roles[name] = Role.IGNORED
         elif in_front and not re.match(r"(?:Image_)?Count_", name):
             roles[name] = Role.METADATA

@@ -173,6 +173,14 @@ def _sheet_rows(book: CalamineWorkbook, name: str) -> Rows:
     return rows
 
 
+def check_width(row: list[str], width: int, where: str | Path) -> None:
+    if any(row[width:]):
+        raise UserError(
+            f"{where} has a row with more cells than its header: {', '.join(row)[:120]}. "
+            "Put quotes around values that hold the separator."
+        )
+
+
 def frame_of(rows: Rows, where: str | Path) -> pd.DataFrame:
     """The table below the header. Blank cells are missing; blank rows and repeated headers are left out."""
     start = header_row(rows)
@@ -181,11 +189,7 @@ def frame_of(rows: Rows, where: str | Path) -> pd.DataFrame:
     if body and all(len(row) == len(header) + 1 and row[-1] for row in body):
         header = ["", *header]  # R gives its row names no header
     for row in body:
-        if any(row[len(header) :]):
-            raise UserError(
-                f"{where} has a row with more cells than its header: {', '.join(row)[:120]}. "
-                "Put quotes around values that hold the separator."
-            )
+        check_width(row, len(header), where)
     cells = [[cell or None for cell in (row + [""] * len(header))[: len(header)]] for row in body]
     table = pd.DataFrame(cells, columns=column_names(header, len(header)), dtype="string")
     return table.loc[:, table.notna().any().to_numpy() | [bool(name) for name in header]]

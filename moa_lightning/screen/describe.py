@@ -1,0 +1,184 @@
+"""From what a store or table says of its rows to a screen's metadata: maps, exclusions and defaults."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from moa_lightning.errors import UserError, listing, not_among
+from moa_lightning.screen.columns import COLUMN, DOSE_UNIT, KNOWN, ROW, find, known_names, recognise, simple
+from moa_lightning.screen.design import Design
+from moa_lightning.screen.maps import read_maps
+from moa_lightning.screen.platemap import LAYOUT, join_maps, match_rows, name_rows, renamed_like
+from moa_lightning.screen.roles import FLAG, IMAGE_NUMBER, TIME, is_place
+from moa_lightning.screen.tables import all_files, read_table
+from moa_lightning.screen.values import one_spelling, respell
+
+log = logging.getLogger(__name__)
+
+DEFAULTS = {"cell_line": "unknown", "batch": "1", "plate": "1", "well": "unknown", "site": "1"}
+NO_LABEL = ["na", "n/a", "#n/a", "nan", "<na>", "null"]  # as R, Excel and pandas write a blank
+YES = ["1", "true", "yes", "y", "x"]
+
+
+class Describer:
+    """Holds the `data.*` keys. Its tables are read at once, so that a mistake in them shows before long work."""
+
+    def __init__(
+        self,
+        design: Design,
+        platemap: Sequence[str | Path],
+        exclude: Sequence[str | Path],
+        columns: Mapping[str, str],
+        strict: bool,
+    ) -> None:
+        for name in columns.keys() - KNOWN.keys():
+            raise not_among("data.columns", name, "a known column", KNOWN)
+        if not design.label or not design.perturbation:
+            raise UserError("data.label and data.perturbation each need the name of a column.")
+        self.design, self.strict = design, strict
+        roles = {"label": design.label, "perturbation": design.perturbation, "reagent": design.reagent}
+        self.named = {key: str(name) for key, name in roles.items() if name is not None}
+        self._theirs = dict(columns)
+        # A column that the design names keeps that name, and is taken for no other known column.
+        own = {name: name for name in self.named.values() if not self._known_as(name)}
+        self.columns = {**columns, **own}
+        self.maps = read_maps(platemap, self.columns)
+        self._exclusions = {
+            path: recognise(read_table(path), self.columns, str(path))
+            for path in all_files("data.exclude", exclude)
+        }
+        self.files = {path.resolve() for path in [*self._exclusions, *(one.path for one in self.maps)]}
+        self.map_columns = {name for one in self.maps for name in one.table}
+        listed = [name for table in self._exclusions.values() for name in table if not is_place(name)]
+        spellings = [name for names in KNOWN.values() for name in names]
+        self._keys = {*spellings, *ROW, *COLUMN, *DOSE_UNIT, *LAYOUT, *IMAGE_NUMBER, *TIME, "tablenumber"}
+        self._keys |= {simple(name) for name in [*self.columns, *self.map_columns, *listed]}
+
+    def _known_as(self, name: str) -> str | None:
+        theirs = (known for known, given in self._theirs.items() if simple(str(given)) == simple(name))
+        return next(theirs, None) or next((known for known in KNOWN if simple(known) == simple(name)), None)
+
+    def is_key(self, name: str) -> bool:
+        """Whether describing a row may need this column."""
+        return simple(name) in self._keys or bool(FLAG.fullmatch(simple(name)))
+
+    def check_columns(self, names: Sequence[str], where: str, is_store: bool = False) -> None:
+        """Every column that a key names has to be somewhere."""
+        names = [*names, *(name for one in self.maps for name in one.original)]
+        found = known_names(names, self.columns)
+        for known, theirs in self._theirs.items():
+            renamed = (is_store or not self.strict) and known in found.values()
+            if not find(names, [str(theirs)]) and not renamed:
+                raise not_among(f"data.columns.{known}", theirs, f"a column of {where}", names)
+        for key, name in self.named.items():
+            present = (self._known_as(name) or name) in found.values()
+            if self.strict and not present and name not in ("moa", "compound"):
+                what = f"a column of {where}" + (" or its plate maps" if self.maps else "")
+                raise not_among(f"data.{key}", name, what, names)
+
+    def describe(
+        self, keys: pd.DataFrame, where: str, is_store: bool = False
+    ) -> tuple[pd.DataFrame, np.ndarray]:
+        """The metadata of these rows, whose columns have our names, and which rows are not excluded."""
+        table = recognise(keys, {name: name for name in self.columns}, where)
+        table = join_maps(table, self.maps, blanks_join=not is_store)
+        _fill_from_plate(table)
+        kept = ~self._excluded(table)
+        if not kept.any():
+            raise UserError(f"data.exclude leaves nothing of {where}.")
+        _tell_plates_apart(table)
+        for name, default in DEFAULTS.items():
+            table[name] = table[name].fillna(default) if name in table else default
+        for name in self.named.values():
+            source = self._known_as(name) or name
+            if source in table and name != "concentration":
+                table[name] = one_spelling(table[source])
+            elif name not in table:
+                table[name] = pd.Series(dtype="string")
+        if "concentration" not in table:
+            table["concentration"] = np.nan
+        if (label := self.design.label) != self.design.perturbation and label not in [
+            *DEFAULTS,
+            "concentration",
+        ]:
+            table[label] = table[label].mask(table[label].str.casefold().isin(NO_LABEL))
+        if flags := [name for name in table if FLAG.fullmatch(simple(name))]:
+            raised = [respell(table[name], str.casefold).isin(YES) for name in flags]
+            table["bad_image"] = np.any(raised, axis=0)
+        self._check_controls(table[self.design.perturbation], where)
+        first = dict.fromkeys([*DEFAULTS, self.design.perturbation, "concentration", self.design.label])
+        return table[[*first, *(name for name in table if name not in first)]], kept
+
+    def _excluded(self, table: pd.DataFrame) -> np.ndarray:
+        """A row of `data.exclude` names all that agrees with its filled cells."""
+        excluded = np.zeros(len(table), bool)
+        for path, listed in self._exclusions.items():
+            listed = renamed_like(listed, table)
+            keys = [name for name in listed if name in table and simple(name) not in ROW + COLUMN]
+            keys = keys if "well" in listed else [name for name in listed if name in table]
+            lacking = [name for name in DEFAULTS if name in listed and name not in table]
+            lacking = [name for name in lacking if (listed[name].dropna() != DEFAULTS[name]).any()]
+            if not keys or {"well", "site"} & {*lacking}:
+                raise UserError(
+                    f"data.exclude={path} has the columns {listing(listed)}, but the data has {listing(table)}. "
+                    "Name what to leave out by columns that the data has, such as plate and well."
+                )
+            unmatched = []
+            for filled, rows in listed.groupby([listed[key].notna() for key in keys]):
+                if used := [key for key, has in zip(keys, filled, strict=True) if has]:
+                    mine, theirs = match_rows(table, rows, used)
+                    excluded |= np.isin(mine, theirs)
+                    unmatched += name_rows(rows[~np.isin(theirs, mine)], used)
+            if unmatched:
+                log.warning(
+                    f"{len(unmatched)} rows of {path} match nothing in the data: {listing(unmatched, 8)}."
+                )
+        if excluded.any():
+            places = name_rows(table[excluded], [name for name in ("plate", "well", "site") if name in table])
+            log.info(f"Left out, as data.exclude says: {listing(places, 8)}.")
+        return excluded
+
+    def _check_controls(self, perturbations: pd.Series, where: str) -> None:
+        names = perturbations.dropna().unique()
+        if not len(names):
+            log.warning(
+                f"Nothing says what the wells of {where} got: there is no {self.design.perturbation}. "
+                "Give data.platemap=, or name the column with data.perturbation=."
+            )
+            return
+        present = {str(name).casefold() for name in names}
+        for key, given in {"control": self.design.control, "positive": self.design.positive}.items():
+            absent = [name for name in given if name.strip().casefold() not in present]
+            if absent and given != Design.control:
+                error = not_among(f"data.{key}", absent[0], f"a {self.design.perturbation} of {where}", names)
+                if self.strict and len(absent) == len(given):
+                    raise error
+                log.warning(str(error))
+
+
+def _fill_from_plate(table: pd.DataFrame) -> None:
+    """A well that the map lacks is still of its plate's line and batch."""
+    for name in table.columns.intersection(["cell_line", "batch", "plate"]):
+        if table[name].isna().any():
+            plates = (
+                table["plate"].fillna("") if "plate" in table and name != "plate" else np.zeros(len(table))
+            )
+            stated = table[name].groupby(plates)
+            table[name] = table[name].fillna(
+                stated.transform("first").where(stated.transform("nunique") == 1)
+            )
+
+
+def _tell_plates_apart(table: pd.DataFrame) -> None:
+    """Plates are told apart by line and name. Where batches reuse a name, the batch joins it."""
+    if not {"batch", "plate", "well"} <= {*table}:
+        return
+    well = [name for name in ("cell_line", "plate", "well") if name in table]
+    wells = table[[*well, "batch"]].dropna(subset=["batch", "plate", "well"]).drop_duplicates()
+    if len(reused := wells.loc[wells.duplicated(well), "plate"].unique()):
+        log.info(f"Several batches have a plate {listing(reused, 4)}, so these are named BATCH/PLATE.")
+        rename = table["plate"].isin(reused) & table["batch"].notna()
+        table["plate"] = table["plate"].mask(rename, table["batch"] + "/" + table["plate"])
