@@ -9,6 +9,7 @@ _PUBLIC = {
     "Design": "screen.design",
     "Screen": "screen.screen",
     "UserError": "errors",
+    "iter_plates": "screen.opening",
     "open_screen": "screen.opening",
 }
 __all__ = list(_PUBLIC)
