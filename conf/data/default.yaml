@@ -1,4 +1,5 @@
 path: null            # a store, or a feature table: file, folder or glob; or a list of them
+example: null         # public data in place of path: set by data=bbbc021_wells
 platemap: null        # one table or a list of them, joined on
 label: moa            # the column to predict
 perturbation: compound

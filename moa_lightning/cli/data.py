@@ -27,10 +27,18 @@ def data_arguments(data: DictConfig) -> dict[str, Any]:
         positive=as_tuple(data.positive),
         control_as_class=data.control_as_class,
     )
+    path, platemap = list(as_tuple(data.path)), as_tuple(data.platemap)
+    if data.example is not None:
+        from moa_lightning.screen.examples import fetch_example
+
+        if path:
+            raise UserError(f"Give data={data.example} or data.path=, not both.")
+        table, its_map = map(str, fetch_example(data.example))
+        path, platemap = [table], platemap or (its_map,)
     return {
-        "path": list(as_tuple(data.path)),
+        "path": path,
         "design": design,
-        "platemap": as_tuple(data.platemap),
+        "platemap": platemap,
         "exclude": data.exclude,
         "columns": {name: theirs for name, theirs in plain(data.columns).items() if theirs is not None},
     }
