@@ -11,6 +11,7 @@ _PUBLIC = {
     "UserError": "errors",
     "iter_plates": "screen.opening",
     "open_screen": "screen.opening",
+    "predict": "evaluation.predict",
 }
 __all__ = list(_PUBLIC)
 

@@ -11,7 +11,8 @@ from moa_lightning.screen.design import PLATE, WELL
 from moa_lightning.screen.screen import Screen, group_codes
 
 FEWEST_CONTROLS = 5  # wells of a cell line; fewer say too little of how controls vary
-CLEARLY_ACTIVE, LIKE_CONTROLS = 0.01, 0.2  # p-values of a higher dose, and of a dose that is left out
+CLEARLY_ACTIVE, LIKE_CONTROLS = 0.02, 0.1  # p-values of a higher dose, and of a dose that is left out
+TOWARDS = 2  # standard errors
 
 
 def activity(wells: Screen, profiles: np.ndarray, codes: np.ndarray) -> pd.DataFrame:
@@ -39,15 +40,25 @@ def q_values(p: pd.Series) -> pd.Series:
 
 
 def inactive_doses(screen: Screen, embeddings: np.ndarray) -> np.ndarray:
-    """A mask of the rows whose dose, like every lower one, does nothing, while a higher dose clearly acts."""
+    """A mask of the rows whose dose, like every lower one, does nothing, while a higher dose clearly acts.
+
+    To do nothing is to lie no further out than the controls, and no further towards the active doses.
+    """
     wells, profiles = well_profiles(screen, embeddings)
-    codes = treatment_codes(wells)
-    first = np.unique(codes, return_index=True)[1]
+    profiles, codes = about_controls(wells, profiles), treatment_codes(wells)
+    first, means = np.unique(codes, return_index=True)[1], group_means(profiles, codes)
     doses = wells.metadata[wells.design.treatment].iloc[first].reset_index(drop=True)
-    doses["p"] = activity(wells, about_controls(wells, profiles), codes)["p"]
-    doses = doses[~wells.is_control[first]].dropna().sort_values("concentration")
-    series = doses.groupby(["cell_line", wells.design.perturbation], observed=True)["p"]
-    idle = doses.index[(series.cummin() > LIKE_CONTROLS) & (series.transform("min") < CLEARLY_ACTIVE)]
+    doses = doses.join(activity(wells, profiles, codes))[~wells.is_control[first]].dropna()
+    idle = []
+    for line, of_line in doses.sort_values("concentration").groupby("cell_line", observed=True):
+        controls = profiles[wells.is_control & (wells.metadata["cell_line"] == line).to_numpy()]
+        for _, series in of_line.groupby(wells.design.perturbation, observed=True):
+            acting = series.index[series["p"] < CLEARLY_ACTIVE]
+            if len(acting):
+                effect = means[acting].mean(axis=0)
+                towards = means[series.index] @ effect / series["noise"]
+                quiet = (series["p"] > LIKE_CONTROLS) & (towards < TOWARDS * np.std(controls @ effect))
+                idle += list(series.index[quiet.cummin()])
     return np.isin(codes, idle)[group_codes(screen.metadata, WELL)]
 
 

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from moa_lightning.errors import UserError
-from moa_lightning.evaluation.activity import activity
+from moa_lightning.evaluation.activity import activity, q_values
 from moa_lightning.evaluation.neighbours import similarities
 from moa_lightning.evaluation.profiles import (
     about_controls,
@@ -19,37 +19,134 @@ from moa_lightning.evaluation.profiles import (
     well_profiles,
 )
 from moa_lightning.evaluation.voting import group_means
-from moa_lightning.files import write_table
+from moa_lightning.files import read_json, write_json, write_table
 from moa_lightning.models.interface import Prediction
 from moa_lightning.screen.screen import Screen, group_codes
 
-FILE = "atlas.parquet"
 FORMAT_VERSION = 1
-COLUMNS = ["cell_line", "perturbation", "concentration", "label"]
+ACTIVE_BELOW = 0.05  # q
+UNKNOWN_SHARE = 0.1  # of the training treatments would be `unknown`, were their own compound not there
+FEWEST_TO_CALIBRATE = 8
+UNCALIBRATED_SIMILARITY = 0.3
+# A network has seen its references, which therefore lie closer together than new compounds will.
+MOST_SIMILARITY = 0.7
 
 
 @dataclass(frozen=True)
 class Atlas:
-    treatments: pd.DataFrame
-    directions: np.ndarray
+    treatments: pd.DataFrame  # cell_line, perturbation, concentration, label, active
+    directions: np.ndarray  # treatments × dimensions, of length 1
+    origin: np.ndarray  # the mean control or, without controls, the mean treatment
+    has_controls: bool
+    control_classes: list[str]
+    usual_wells: float  # in a treatment
+    least_similarity: dict[str, list[float]]  # for `known` and `new` lines: of one well, and of a treatment
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
-            table = pd.read_parquet(folder / FILE)
-        except (OSError, pa.ArrowException) as error:
-            raise UserError(f"{folder / FILE} is missing or damaged.") from error
-        return cls(table[COLUMNS], np.stack(table["direction"]))
+            saved, table = read_json(folder / "atlas.json"), pd.read_parquet(folder / "atlas.parquet")
+            if saved.pop("format_version") <= FORMAT_VERSION:
+                origin = np.array(saved.pop("origin"), np.float32)
+                directions = np.array(table.pop("direction").tolist(), np.float32).reshape(-1, len(origin))
+                return cls(table, directions, origin, **saved)
+        except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
+            raise UserError(
+                f"atlas.json or atlas.parquet in {folder} is missing or damaged. Copy the whole run again, "
+                "or let its moa-train command finish."
+            ) from error
+        raise UserError(f"{folder} is from a newer moa_lightning. Upgrade to load it.")
+
+    def centred(self, wells: Screen, profiles: np.ndarray) -> np.ndarray:
+        """New profiles, placed as the atlas's own are."""
+        profiles = profiles - self.origin
+        return about_controls(wells, profiles) if self.has_controls else profiles
+
+    def along_phenotypes(self, profiles: np.ndarray) -> np.ndarray | None:
+        """The part of each profile that lies where active treatments went; most noise lies elsewhere."""
+        active = self.directions[self.treatments["active"].to_numpy(bool)]
+        if not len(active):
+            return None
+        _, singular, axes = np.linalg.svd(active, full_matrices=False)
+        variances = singular**2
+        return profiles @ axes.T * np.sqrt(variances / (variances + 10 * variances.sum() / active.shape[1]))
+
+    def nearest(self, profiles: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Positions in `treatments`, and cosine similarities: profiles × at most `count`, best first."""
+        shape = (len(profiles), min(count, len(self.directions)))
+        positions, found = np.zeros(shape, int), np.zeros(shape, np.float32)
+        for rows, similarity in similarities(unit(profiles), self.directions):
+            positions[rows] = np.argsort(-similarity, axis=1)[:, :count]
+            found[rows] = np.take_along_axis(similarity, positions[rows], axis=1)
+        return positions, found
+
+    def needed_similarity(self, lines: pd.Series, n_wells: np.ndarray) -> np.ndarray:
+        """Less is asked of few wells, which are noisier, and of a line that training never saw."""
+        known, new = (
+            np.interp(-1 / np.maximum(n_wells, 1), [-1, -1 / self.usual_wells], self.least_similarity[kind])
+            for kind in ("known", "new")
+        )
+        return np.where(lines.isin(self.treatments["cell_line"]), known, new)
 
 
 def write_atlas(
     folder: Path, screen: Screen, prediction: Prediction, part: np.ndarray, classes: list[str]
 ) -> None:
-    """From training-side rows and their controls."""
-    used = (np.isin(part, ["train", "val", "tune"]) & screen.labels.isin(classes)) | screen.is_control
-    wells, profiles = well_profiles(screen.take(used.to_numpy()), prediction.embeddings[used])
-    codes = treatment_codes(wells)
+    """From the training side. An inactive treatment is kept if its class has no other."""
+    taught = np.isin(part, ["train", "val", "tune"]) & screen.labels.isin(classes).to_numpy()
+    lines = screen.metadata["cell_line"]
+    used = taught | (screen.is_control & lines.isin(lines[taught].unique()).to_numpy())
+    wells, profiles = well_profiles(screen.take(used), prediction.embeddings[used])
+    is_control = wells.is_control
+    origin = (profiles[is_control] if is_control.any() else profiles).mean(axis=0)
+    profiles, codes = about_controls(wells, profiles - origin), treatment_codes(wells)
+
     table = treatment_table(wells, codes)
     table["perturbation"] = table[wells.design.perturbation]
-    table["direction"] = list(unit(group_means(about_controls(wells, profiles), codes)).astype(np.float32))
-    write_table(table[[*COLUMNS, "direction"]].dropna(subset="label"), folder / FILE)
+    table["active"] = q_values(activity(wells, profiles, codes)["p"]) <= ACTIVE_BELOW
+    treated = table["label"].notna() & (np.bincount(codes, is_control) == 0)
+    kept = (treated & (table["active"] | ~table["label"].isin(table["label"][table["active"]]))).to_numpy()
+    table, directions = table[kept].reset_index(drop=True), unit(group_means(profiles, codes))[kept]
+    of_wells = unit(profiles[kept[codes]]), (np.cumsum(kept) - 1)[codes[kept[codes]]]
+    least = {
+        kind: [
+            _least_similarity(table, directions, queries, owner, kind == "new")
+            for queries, owner in (of_wells, (directions, np.arange(len(table))))
+        ]
+        for kind in ("known", "new")
+    }
+
+    columns = ["cell_line", "perturbation", "concentration", "label", "active"]
+    write_table(
+        table[columns].assign(direction=list(directions.astype(np.float32))), folder / "atlas.parquet"
+    )
+    about: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "has_controls": bool(is_control.any()),
+        "control_classes": sorted(set(screen.labels[screen.is_control].dropna()) - set(table["label"])),
+        "usual_wells": float(table["n_wells"].median()) if len(table) else 1.0,
+        "least_similarity": least,
+        "origin": origin.tolist(),
+    }
+    write_json(about, folder / "atlas.json")
+
+
+def _least_similarity(
+    table: pd.DataFrame, directions: np.ndarray, queries: np.ndarray, owner: np.ndarray, other_line: bool
+) -> float:
+    """A low quantile of how near `queries`, each from the treatment `owner`, come to another compound.
+
+    Where classes have one compound each, as genes do, another dose or line of the same has to do.
+    """
+    label, line = group_codes(table, ["label"]), group_codes(table, ["cell_line"])
+    for other in (group_codes(table, ["perturbation"]), np.arange(len(table))):
+        found: list[float] = []
+        for rows, similarity in similarities(queries, directions):
+            allowed = other[owner[rows], None] != other
+            if other_line and line.any():
+                allowed &= line[owner[rows], None] != line
+            has_peer = (allowed & (label[owner[rows], None] == label)).any(axis=1)
+            found += np.where(allowed, similarity, -1).max(axis=1)[has_peer].tolist()
+        if len(found) >= FEWEST_TO_CALIBRATE:
+            return min(float(np.quantile(found, UNKNOWN_SHARE)), MOST_SIMILARITY)
+    return UNCALIBRATED_SIMILARITY

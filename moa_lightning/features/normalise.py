@@ -19,7 +19,7 @@ LEAST_SPREAD = 0.01
 ODD = 5  # a control this many times further out than is usual has gone wrong
 
 
-class ScreenTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
+class ScreenTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """`fit(values, screen=screen)` and `transform(values, screen)`; row i of both is the same."""
 
     def _begin(self, values: np.ndarray, screen: Screen) -> None:
@@ -141,7 +141,7 @@ def column_medians(values: np.ndarray) -> np.ndarray:
 
 
 def spread(centred: np.ndarray) -> np.ndarray:
-    """Each column's robust SD about zero; the mean deviation where most values are zero; NaN where all are."""
+    """Each column's robust SD about zero; its mean deviation if most values are zero; NaN if all are."""
     deviations = pd.DataFrame(np.abs(centred))
     robust, mean = MAD_TO_SD * deviations.median(), np.sqrt(np.pi / 2) * deviations.mean()
     return robust.where(robust > 0, mean).where(mean > 0).to_numpy(np.float32)

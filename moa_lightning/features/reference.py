@@ -33,10 +33,11 @@ def plate_references(metadata: pd.DataFrame, is_control: np.ndarray) -> list[Ref
     line = group_codes(metadata, ["cell_line"])
     bare = ~np.isin(line, line[is_control])
     if bare.any():
+        lines = listing(metadata["cell_line"][bare].unique())
         raise UserError(
-            f"There are no negative control wells in cell line {listing(metadata['cell_line'][bare].unique())}, "
-            "and this model compares each plate with them. Name them with data.control= and check the plate "
-            "map, or train a model without controls (data.control=null)."
+            f"There are no negative control wells in cell line {lines}, and this model compares each plate "
+            "with them. Name them with data.control= and check the plate map, or train a model without "
+            "controls (data.control=null)."
         )
     plate, batch = group_codes(metadata, PLATE), group_codes(metadata, ["cell_line", "batch"])
     controls = np.flatnonzero(is_control)
@@ -68,7 +69,7 @@ def references(metadata: pd.DataFrame, is_control: np.ndarray) -> Iterator[Refer
 
 
 def control_medians(values: np.ndarray, metadata: pd.DataFrame, is_control: np.ndarray) -> np.ndarray:
-    """For each row of `values`, the median of its reference's well medians. Missing values are passed over."""
+    """For each row, the median of its reference's well medians. Missing values are passed over."""
     well = group_codes(metadata, WELL)
     by_well = pd.DataFrame(values[is_control]).groupby(well[is_control]).median()
     wells, well_medians = by_well.index.to_numpy(), by_well.to_numpy()

@@ -103,7 +103,7 @@ def load_fitted(path: Path) -> Any:
 
 
 def _build(name: str | None, arguments: Mapping[str, Any], role: type, seed: int) -> Any:
-    known = {}
+    known: dict[str | None, Any] = {}
     for candidate in _candidates(role):
         if (
             isinstance(candidate, type)

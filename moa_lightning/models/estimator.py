@@ -39,7 +39,7 @@ class Recipe:
     skip_inactive: bool = True  # leave a compound's idle low doses out of training
 
     def __post_init__(self) -> None:
-        allowed = {
+        allowed: dict[str, list[Any]] = {
             "level": LEVELS,
             "pooling": ["vote", "mean"],
             "balance": ["weights", "undersample", "none"],
@@ -104,7 +104,7 @@ class Estimator:
         self.classes = sorted(labels.iloc[rows].unique())
         if len(self.classes) < 2:
             raise UserError(
-                f"Training needs two or more classes, but {screen.design.label} has: {listing(self.classes)}. "
+                f"Training needs two classes, but {screen.design.label} has: {listing(self.classes)}. "
                 "Check data.label=, or count the controls as a class (data.control_as_class=true)."
             )
         self._build(fitting.seed)
@@ -206,7 +206,7 @@ class Estimator:
         if missing:
             raise UserError(
                 f"{screen.name} lacks {len(missing)} of the {len(self.features)} features that the model was "
-                f"trained on: {listing(missing, 8)}. Measure it the same way, or train on the features it has."
+                f"trained on: {listing(missing, 8)}. Measure it the same way, or train on those that it has."
             )
         return finite(screen.features[self.features].to_numpy())
 

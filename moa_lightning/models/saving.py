@@ -2,13 +2,17 @@
 
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from moa_lightning.errors import UserError, listing, not_among
 from moa_lightning.files import read_json, whole, write_json
-from moa_lightning.models.interface import Model
+from moa_lightning.screen.design import Design
+
+if TYPE_CHECKING:  # a missing run is reported before pandas is loaded
+    from moa_lightning.models.interface import Model
 
 FORMAT_VERSION = 1
+PRETRAINED = "pretrained"  # in place of a run's folder
 # Imported on first use: a table job never pays for torch.
 KINDS = {"estimator": ("estimator", "Estimator"), "network": ("network", "Network")}
 
@@ -42,13 +46,25 @@ def model_folder(path: Path | str) -> Path:
     raise UserError(f"{path} holds no trained model. Give the folder of a finished moa-train run.")
 
 
-def load_model(path: Path | str) -> tuple[Model, dict[str, Any]]:
+def load_model(path: Path | str) -> tuple["Model", dict[str, Any]]:
     folder = model_folder(path)
+    kind, state, about = _read(folder)
+    return model_class(kind).load(folder, state), about
+
+
+def saved_design(run: Path | str) -> Design:
+    """The `data.*` keys that a run was trained with."""
+    if str(run) == PRETRAINED:
+        return Design()
+    saved = _read(model_folder(run))[2].get("design", {})
+    return Design(**saved | {key: tuple(value) for key, value in saved.items() if isinstance(value, list)})
+
+
+def _read(folder: Path) -> tuple[str, dict[str, Any], dict[str, Any]]:
     try:
         saved = read_json(folder / "model.json")
-        version, kind, state, about = (saved[key] for key in ("format_version", "kind", "model", "about"))
+        if saved["format_version"] <= FORMAT_VERSION:
+            return saved["kind"], saved["model"], saved["about"]
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{folder / 'model.json'} is damaged. Copy the run again, or train anew.") from error
-    if version > FORMAT_VERSION:
-        raise UserError(f"{folder} has format {version}, from a newer moa_lightning. Upgrade to load it.")
-    return model_class(kind).load(folder, state), about
+    raise UserError(f"{folder} is from a newer moa_lightning. Upgrade to load it.")
