@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from moa_lightning.screen.crops import Crops
-from moa_lightning.screen.design import Design
+from moa_lightning.screen.crops import Crops, Geometry
+from moa_lightning.screen.design import WELL, Design
 
 Level = Literal["cell", "image", "well"]
 
@@ -33,6 +33,10 @@ class Screen:
 
     def __len__(self) -> int:
         return len(self.metadata)
+
+    @property
+    def geometry(self) -> Geometry | None:
+        return None if self.crops is None else self.crops.geometry
 
     @property
     def is_control(self) -> np.ndarray:
@@ -65,3 +69,10 @@ class Screen:
 def group_codes(table: pd.DataFrame, columns: list[str]) -> np.ndarray:
     """For each row, the number of its group in order of first appearance. A missing value is a value."""
     return table.groupby(columns, sort=False, dropna=False, observed=True).ngroup().to_numpy()
+
+
+def sample_rows(screen: Screen, among: np.ndarray, most: int) -> np.ndarray:
+    """Positions of up to `most` evenly spaced rows of each well, whichever other wells there are."""
+    rows = np.flatnonzero(among)
+    wells = pd.Series(rows).groupby(group_codes(screen.metadata[WELL].iloc[rows], WELL))
+    return rows[wells.cumcount() * most % wells.transform("size") < most]
