@@ -11,6 +11,10 @@ _PUBLIC = {
     "UserError": "errors",
     "iter_plates": "screen.opening",
     "open_screen": "screen.opening",
+    "analyse_screen": "discovery.analysis",
+    "cluster_profiles": "discovery.clusters",
+    "enrich": "discovery.enrichment",
+    "read_gene_sets": "discovery.gene_sets",
     "predict": "evaluation.predict",
 }
 __all__ = list(_PUBLIC)

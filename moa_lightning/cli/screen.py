@@ -57,7 +57,8 @@ def _inputs(keys: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
         console.print("There is no data.path=, so a simulated screen is analysed.")
         return {"data": simulation.plates(), "gene_sets": simulation.gene_sets} | found
     if keys["cells"]:
-        found["cells"] = iter_plates(**data | {"path": list(as_tuple(keys["cells"]))})
+        # What each well got may be written in the table of wells alone.
+        found["cells"] = iter_plates(**data | {"path": list(as_tuple(keys["cells"]))}, strict=False)
     return {"data": iter_plates(**data)} | found
 
 

@@ -18,7 +18,7 @@ DEFAULT = {"type": "MLPClassifier", "hidden_layer_sizes": [128]}
 SEARCHED: dict[str, dict[str, Any]] = {
     "RandomForestClassifier": {"max_features": stats.uniform(0.05, 0.45)},
     "SVC": {"C": stats.loguniform(0.3, 100), "gamma": stats.loguniform(0.001, 0.2)},
-    "MLPClassifier": {"hidden_layer_sizes": [[20], [32], [64]], "alpha": stats.loguniform(1e-3, 1)},
+    "MLPClassifier": {"hidden_layer_sizes": [[20], [32], [64]], "alpha": stats.loguniform(0.01, 1)},
     "LogisticRegression": {"C": stats.loguniform(0.01, 100)},
     "HistGradientBoostingClassifier": {"learning_rate": stats.loguniform(0.03, 0.3)},
 }
@@ -92,7 +92,8 @@ def _schedule(rows: int) -> dict[str, Any]:
     """scikit-learn's 200 epochs of 50,000 cells take a minute, and end by learning the wells' quirks."""
     batch = min(256, rows)
     epochs = max(3, min(200, STEPS * batch // rows))
-    return {"batch_size": batch, "max_iter": epochs, "learning_rate_init": 0.003}
+    decay = min(1.0, 5 * batch / rows)  # it is charged for each batch, so this is the same prior at any size
+    return {"batch_size": batch, "max_iter": epochs, "learning_rate_init": 0.003, "alpha": decay}
 
 
 def _differs(values: np.ndarray, classes: np.ndarray) -> bool:

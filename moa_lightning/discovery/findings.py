@@ -13,7 +13,8 @@ from moa_lightning.discovery.labelling import Labelling
 from moa_lightning.discovery.rank import Ranking
 
 CUTOFFS = [0.05, 0.005, 0.0005, 0.00005]
-ALIKE = 0.5  # the cosine from which two profiles count as one phenotype
+ALIKE = 0.5  # the cosine with a class's profile from which a hit fits it
+COHERENT = 0.7  # likewise with the rest of its group; more is asked, since the group was picked to be alike
 FEWEST_MEMBERS = 4
 
 
@@ -108,7 +109,7 @@ def probability_groups(
         own = (table["group"] == group).to_numpy() & misfit[:, 0]
         if own.sum() >= max(FEWEST_MEMBERS, (table["group"] == group).sum() / 2):
             to_others = (points[own] * normalize(points[own].sum(0) - points[own])).sum(1)
-            alike = to_others >= ALIKE
+            alike = to_others >= COHERENT
             table.loc[own, "new_phenotype"] = alike & (alike.sum() >= max(FEWEST_MEMBERS, own.sum() / 2))
     return table, clustering
 

@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn.preprocessing import normalize
 
 from moa_lightning.discovery.layout import is_library, is_treated, reagent_columns
-from moa_lightning.discovery.null import Null, fit_null, q_values
+from moa_lightning.discovery.null import FEWEST_BY_CHANCE, Null, fit_bulk, fit_null, q_values
 from moa_lightning.discovery.reference import FEWEST_REAGENTS, Choice
 from moa_lightning.evaluation.voting import group_means
 from moa_lightning.features.reference import rows_by_group
@@ -37,13 +37,15 @@ def judge_wells(
     if choice.with_hits:
         variance *= _plate_variance(squared / variance, wells, reference)
     scaled = squared / variance
-    null = fit_null(scaled[reference], with_hits=choice.with_hits)
-    if choice.with_hits and controls.sum() >= 20:
-        # The controls may lie to one side of the bulk. Only their tail is of interest here.
-        own = ((space[controls] - np.median(space[controls], axis=0)) ** 2).sum(1) / variance[controls]
-        null = null.checked_on(own * min(1, null.median / (np.median(own) + 1e-12)))
+    library, reagent = is_library(wells), group_codes(wells.metadata, reagent_columns(wells.design))
+    if choice.with_hits:
+        null = _bulk_of_wells(space, variance, reference, controls, np.where(library, reagent, -1))
+    else:
+        null = fit_null(scaled[reference], with_hits=False)
     table = wells.metadata[reagent_columns(wells.design)].assign(**_verdict(squared, variance, null))
-    return Tested(table, space, variance, is_library(wells), null)
+    # A positive control is one question, asked beforehand. It is not charged for the library's thousands.
+    table["family"] = table[wells.design.perturbation].astype(object).where(is_treated(wells) & ~library)
+    return Tested(table, space, variance, library, null)
 
 
 def judge_reagents(wells: Screen, tested: Tested, choice: Choice, inactive: np.ndarray) -> Tested:
@@ -69,13 +71,36 @@ def judge_treatments(wells: Screen, reagents: Tested, noise: np.ndarray, choice:
 
 
 def call_hits(table: pd.DataFrame, fdr: float, min_effect: float) -> pd.DataFrame:
-    """Adds `q` and `hit`. A hit with several members must hold without the strongest of them."""
-    q = q_values(table["p"].to_numpy(float))
+    """Adds `q`, within each `family`, and `hit`. A hit of several members must hold without the strongest."""
+    q = (
+        table.groupby("family", dropna=False)["p"]
+        .transform(lambda p: q_values(p.to_numpy(float)))
+        .to_numpy(float)
+    )
     hit = (q < fdr) & (table["effect"] >= min_effect).to_numpy()
     if "p_rest" in table:
         confirmed = ~(q_values(table["p_rest"].where(hit).to_numpy(float)) >= fdr)
         hit &= confirmed & (table["agreeing"] >= table["members"].clip(upper=2)).to_numpy()
-    return table.assign(q=q, hit=hit)
+    return table.drop(columns="family").assign(q=q, hit=hit)
+
+
+def _bulk_of_wells(
+    space: np.ndarray, variance: np.ndarray, reference: np.ndarray, controls: np.ndarray, reagent: np.ndarray
+) -> Null:
+    """`reagent` numbers the library's reagents, and is -1 for other wells."""
+    scaled, codes = (space.astype(float) ** 2).sum(1) / variance, pd.factorize(reagent)[0]
+    n = np.bincount(codes)[codes]
+    replicated = (reagent >= 0) & (n > 1)
+    if replicated.sum() >= FEWEST_REAGENTS:
+        # A well whose replicates point away from it owes its distance to chance, as half of such wells do.
+        away = (space * (group_means(space, codes)[codes] * n[:, None] - space)).sum(1) < 0
+        return fit_bulk(scaled[reference], space[reference], scaled[replicated & away], replicated.sum() / 2)
+    if controls.sum() < FEWEST_BY_CHANCE:
+        return fit_null(scaled[reference], with_hits=True)
+    # The controls may lie to one side of the bulk. Only their scatter is of interest here.
+    own = ((space[controls] - np.median(space[controls], axis=0)) ** 2).sum(1) / variance[controls]
+    own *= min(1, np.median(scaled[reference]) / (np.median(own) + 1e-12))
+    return fit_bulk(scaled[reference], space[reference], own, len(own))
 
 
 def _combine(
@@ -94,18 +119,37 @@ def _combine(
     means = group_means(profiles, codes).astype(np.float32)
     variance = group_means(own * (1 + shared * (n[codes] - 1)) + extra, codes) / n
     squared, library = (means.astype(float) ** 2).sum(1), members.library[rows][first]
+    strength = (profiles**2).sum(1) / own
+    strongest = pd.Series(strength).groupby(codes).idxmax().to_numpy()
     null, several = members.null, library & (n > 1)
+    tested = squared / variance
     if choice.with_hits and several.sum() >= FEWEST_REAGENTS:
-        null = fit_null((squared / variance)[several], with_hits=True)
-    table = names[keys].iloc[first].reset_index(drop=True).assign(**_verdict(squared, variance, null))
+        # One wild member must not carry its group, nor widen the null: it counts for no more than the next.
+        second = (
+            pd.Series(strength)
+            .mask(np.isin(np.arange(len(codes)), strongest))
+            .groupby(codes)
+            .transform("max")
+        )
+        tempered = (
+            profiles * np.sqrt(np.fmin(second.to_numpy() / (strength + 1e-12), 1, dtype=np.float32))[:, None]
+        )
+        tested = (group_means(tempered, codes) ** 2).sum(1) / variance
+        chance = (by_chance(tempered, codes) / variance)[several]
+        null = fit_bulk(tested[several], means[several], chance[chance > 0], several.sum())
+    table = (
+        names[[*keys, "family"]]
+        .iloc[first]
+        .reset_index(drop=True)
+        .assign(**_verdict(squared, variance, null))
+    )
+    table["p"] = null.p(tested)
     table.loc[n == 1, "p"] = names["p"].to_numpy()[first][n == 1]
 
     # Each member is projected on the direction of the others, and the rest on that of the strongest.
     towards = normalize(means[codes] * n[codes, None] - profiles)
     noise = noise[:: max(1, len(noise) // 500)]
     agrees = (profiles * towards).sum(1) > AGREES * _width(noise, towards) * np.sqrt(own)
-    strength = (profiles**2).sum(1) / own
-    strongest = pd.Series(strength).groupby(codes).idxmax().to_numpy()
     direction, others = normalize(profiles[strongest]), np.maximum(n - 1, 1)
     rest = ((means * n[:, None] - profiles[strongest]) * direction).sum(1) / others
     error = _width(noise, direction) * np.sqrt(group_means(own, codes) / others)
@@ -115,6 +159,16 @@ def _combine(
         p_rest=np.where(n > 1, stats.t.sf(rest / error, 10), np.nan),
     )
     return Tested(table, means, variance, library, null)
+
+
+def by_chance(profiles: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The squared length of each group's mean with every other member turned round.
+
+    An effect then cancels, and chance does not. It is 0 where the members agree more than they differ.
+    """
+    signs = 1 - 2 * (pd.Series(codes).groupby(codes).cumcount().to_numpy(np.float32) % 2)
+    plain, turned = ((group_means(own, codes) ** 2).sum(1) for own in (profiles, profiles * signs[:, None]))
+    return turned * (turned > plain)
 
 
 def _verdict(squared: np.ndarray, variance: np.ndarray, null: Null) -> dict[str, np.ndarray]:

@@ -61,17 +61,18 @@ def z_scores(wells: Screen, reference: np.ndarray, *, with_hits: bool, correct_p
             inactive = reference.copy()
             inactive[reference] = in_body(mean_square(z[reference]))
     effects = position_effects(z, wells, reference) if correct_position else {}
-    shift = sum(effects.values(), np.zeros_like(z))
+    shift = sum(effects.values(), np.zeros_like(z)) * width * unit
     if effects:
-        shift += np.nan_to_num(control_medians(z - shift, wells.metadata, inactive))
-    z -= shift
+        level = control_medians(values - shift, wells.metadata, inactive)
+        centre = np.where(np.isnan(level), centre, level)
+        z = (values - shift - centre) / unit / width
     left = _width(z, inactive)
     z /= left
     powers = _powers(z[inactive])
     z = _yeo_johnson(z, powers)
     z = soften(z / _width(z, inactive))
     position = {name: np.sqrt(((effect / left) ** 2).mean(1)) for name, effect in effects.items()}
-    return Scores(z, centre + shift * width * unit, unit * width * left, inactive, powers, position)
+    return Scores(z, centre + shift, unit * width * left, inactive, powers, position)
 
 
 def soften(z: np.ndarray) -> np.ndarray:

@@ -5,24 +5,24 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
 
 from moa_lightning.discovery.classifier import CellModel
 from moa_lightning.discovery.classify import TEST, Classification, in_threads
 from moa_lightning.discovery.explore import Exploration
-from moa_lightning.discovery.hits import AGREES, count_variance
+from moa_lightning.discovery.hits import AGREES, by_chance, count_variance
 from moa_lightning.discovery.layout import is_library, is_treated, reagent_columns
 from moa_lightning.discovery.null import q_values, upper_tail
 from moa_lightning.discovery.reference import FEWEST_REAGENTS, Choice
 from moa_lightning.discovery.relative import RelativeCells
 from moa_lightning.discovery.settings import Settings
 from moa_lightning.evaluation.voting import group_means
+from moa_lightning.features.normalise import MAD_TO_SD
 from moa_lightning.features.reference import rows_by_group
 from moa_lightning.screen.screen import Screen, group_codes
 
 BATCH = 300_000  # values scored at once: they stay in the processor's cache
 MEDIAN_ERROR = 1.2533  # a median's standard error over a mean's
-SUREST = 1e-4  # a probability nearer 0 or 1 says no more
+SUREST = 1e-6  # a probability nearer 0 or 1 says no more
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,9 @@ class WellScores:
     median: np.ndarray
     error: np.ndarray
     share: np.ndarray  # of its cells, those for which the class is the most probable
+    odds: (
+        np.ndarray
+    )  # the mean of its cells' log odds, which is what is tested: medians tie, and miss minorities
     cells: np.ndarray  # for each well
 
 
@@ -45,7 +48,7 @@ class Ranking:
 def score_wells(cells: RelativeCells, classification: Classification) -> WellScores:
     """A well that taught one model is scored by another."""
     shape = (len(cells.usable), len(classification.classes))
-    scores = WellScores(*(np.full(shape, np.nan) for _ in range(3)), cells=np.zeros(shape[0], int))
+    scores = WellScores(*(np.full(shape, np.nan) for _ in range(4)), cells=np.zeros(shape[0], int))
 
     def score_batch(model: CellModel, batch: dict[int, np.ndarray]) -> None:
         found = model.probabilities(np.concatenate(list(batch.values())))
@@ -55,6 +58,8 @@ def score_wells(cells: RelativeCells, classification: Classification) -> WellSco
             scores.median[well] = (ranked[:, (n - 1) // 2] + ranked[:, n // 2]) / 2
             scores.error[well] = MEDIAN_ERROR * own.std(1) / np.sqrt(n - 1) if n > 1 else np.nan
             scores.share[well], scores.cells[well] = (own == own.max(0)).mean(1), n
+            ranked.clip(SUREST, 1 - SUREST, out=ranked)
+            scores.odds[well] = np.log(ranked / (1 - ranked)).mean(1)
 
     in_threads(score_batch, _batches(cells, classification))
     return scores
@@ -68,8 +73,7 @@ def rank(
 ) -> Ranking:
     """A perturbation is ranked by its strongest treatment. `q` is over all treatments, within a class."""
     settings, wells, tables = settings or Settings(), exploration.screen, []
-    odds = logit(np.clip(scores.median, SUREST, 1 - SUREST))
-    well_p, taught = np.full(odds.shape, np.nan), classification.part >= 0
+    well_p, taught = np.full(scores.odds.shape, np.nan), classification.part >= 0
     counts = exploration.wells["relative_count"].to_numpy(float)
     for name, choice in exploration.references.items():
         rows = np.flatnonzero((scores.cells > 0) & (wells.metadata["cell_line"] == name).to_numpy())
@@ -78,8 +82,10 @@ def rank(
         if reference.sum() < 4:
             continue
         for number, label in list(enumerate(classification.classes))[1:]:
-            own = odds[rows, number]
-            table, well_p[rows, number] = _rank_line(line, own, counts[rows], reference, taught[rows], choice)
+            own = scores.odds[rows, number], scores.median[rows, number]
+            table, well_p[rows, number] = _rank_line(
+                line, *own, counts[rows], reference, taught[rows], choice
+            )
             tables.append(table.assign(**{"class": label}))
     name = wells.design.perturbation
     columns = ["class", name, "score", "p", "q", "hit", "wells", "reagents", "reagents_agreeing"]
@@ -110,48 +116,57 @@ def _batches(cells: RelativeCells, classification: Classification) -> Iterator[t
 def _rank_line(
     wells: Screen,
     odds: np.ndarray,
+    medians: np.ndarray,
     counts: np.ndarray,
     reference: np.ndarray,
     taught: np.ndarray,
     choice: Choice,
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """For one class: the mean over reagents of the mean over replicates, against what the reference gives."""
-    centre = np.median(odds[reference])
-    offsets = odds - centre
+    offsets = odds - np.median(odds[reference])
     variance = count_variance(offsets**2, counts, reference)
     scaled = offsets / np.sqrt(variance)
     noise = scaled[reference]
-    well_p = upper_tail(scaled, noise, with_hits=choice.with_hits)
+    replicate = group_codes(wells.metadata, reagent_columns(wells.design))
+    samples = reference & ~wells.is_control
+    own = pd.factorize(replicate[samples])[0]
+    unseen = _turned(scaled[samples], own) * np.sqrt(np.bincount(own))
+    well_p = upper_tail(scaled, noise, with_hits=choice.with_hits, unseen=unseen)
     rows = is_treated(wells) & ~taught
     if not rows.any():
         return pd.DataFrame(), well_p
 
     # Replicates share their reagent's side effects and often their place: that does not average out.
-    replicate = group_codes(wells.metadata, reagent_columns(wells.design))
     alike = replicate if choice.with_hits else group_codes(wells.metadata, ["well"])
     shared = _correlation(noise, np.where(wells.is_control & choice.with_hits, -1, alike)[reference])
     reagent = pd.factorize(replicate[rows])[0]
     n_wells, names = np.bincount(reagent), wells.metadata[rows].iloc[_first(reagent)]
     mean = group_means(offsets[rows], reagent)
-    # The reference's centre is itself uncertain, and alike for all wells.
-    doubt = MEDIAN_ERROR**2 / reference.sum()
     variance = shared + (group_means(variance[rows], reagent) - shared).clip(0.05) / n_wells
-    width = np.median(np.abs(noise)) * 1.4826
-    agrees = mean > AGREES * width * np.sqrt(variance)
+    least = AGREES * MAD_TO_SD * np.median(np.abs(noise))
+    replicated = np.bincount(reagent, scaled[rows] > least / 2) >= n_wells.clip(max=2)
+    agrees = (mean > least * np.sqrt(variance)) & replicated
 
     treatment = group_codes(names, wells.design.treatment)
     n, first = np.bincount(treatment), _first(treatment)
-    mean = group_means(mean, treatment)
-    scaled = mean / np.sqrt(group_means(variance, treatment) / n + doubt)
+    # The reference's centre is itself uncertain, and alike for all wells.
+    error = np.sqrt(group_means(variance, treatment) / n + MEDIAN_ERROR**2 / reference.sum())
+    scaled = group_means(mean, treatment) / error
     library = is_library(wells)[rows][_first(reagent)][first]
-    known = scaled[library] if choice.with_hits and library.sum() >= FEWEST_REAGENTS else noise
-    return names[wells.design.treatment].iloc[first].assign(
-        score=expit(centre + mean),
-        p=upper_tail(scaled, known, with_hits=choice.with_hits),
+    if choice.with_hits and library.sum() >= FEWEST_REAGENTS:
+        noise, unseen = scaled[library], (_turned(offsets[rows], treatment[reagent]) / error)[library]
+    table = names[wells.design.treatment].iloc[first]
+    return table.assign(
+        score=group_means(group_means(medians[rows], reagent), treatment),
+        p=upper_tail(scaled, noise, with_hits=choice.with_hits, unseen=unseen),
         wells=np.bincount(treatment, n_wells).astype(int),
         reagents=n,
         reagents_agreeing=np.bincount(treatment, agrees).astype(int),
     ), well_p
+
+
+def _turned(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return np.sqrt(by_chance(values[:, None], codes)) if len(codes) else values
 
 
 def _correlation(values: np.ndarray, groups: np.ndarray) -> float:

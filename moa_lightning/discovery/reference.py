@@ -12,6 +12,7 @@ from moa_lightning.errors import UserError
 from moa_lightning.screen.screen import Screen
 
 FEWEST_CONTROLS = 6
+FEWEST_A_PLATE = 24
 FEWEST_REAGENTS = 48  # a smaller library is usually picked to be active, and has no inactive bulk
 
 
@@ -48,6 +49,11 @@ def choose_reference(wells: Screen, asked: str) -> Choice:
     if n_reagents < FEWEST_REAGENTS:
         return Choice("controls", f"With {have}, the library is too small to have an inactive bulk.")
 
+    if (
+        per_plate := wells.metadata.loc[library, "plate"].value_counts().loc[lambda n: n > 0].median()
+    ) < FEWEST_A_PLATE:
+        return Choice("controls", f"A plate has about {per_plate:.0f} sample wells, too few to have a bulk.")
+
     z = z_scores(wells, controls, with_hits=False, correct_position=False).z
     squared = mean_square(z)
     null = fit_null(squared[controls], with_hits=False)
@@ -62,7 +68,7 @@ def choose_reference(wells: Screen, asked: str) -> Choice:
     if near > max(0.1, 2 * expected) and n_controls >= 30:
         return Choice("controls", f"{beyond}, but many others look just like them: the library is active.")
     about_itself = mean_square(z[library] - np.median(np.nan_to_num(z[library]), axis=0))
-    if np.median(about_itself) > 12 * null.median:
+    if np.median(about_itself) > 8 * null.median:
         return Choice("controls", f"{beyond}, and differ from each other far more than position explains.")
     return Choice(
         "bulk",

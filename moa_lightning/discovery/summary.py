@@ -120,7 +120,10 @@ def _sentences(summary: dict[str, Any]) -> list[str]:
         if not ranked["ranked"]:
             lines.append("Every sample was used in training, so none is ranked.")
         for label, hits in ranked["hits"].items():
-            lines.append(f"Like {label}, from wells not used in training: {listing(hits, 5)}.")
+            if hits:
+                lines.append(f"Like {label}, from wells not used in training: {listing(hits, 5)}.")
+        if bare := [label for label, hits in ranked["hits"].items() if not hits]:
+            lines.append(f"Nothing outside the training wells is significantly like: {listing(bare, 5)}.")
         for group in ranked["new_phenotypes"]:
             lines.append(
                 f"Alike, but like no class, so perhaps a new phenotype: {listing(group['members'], 5)}."
