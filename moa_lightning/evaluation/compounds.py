@@ -15,7 +15,7 @@ def compound_calls(treatments: pd.DataFrame, design: Design, classes: list[str])
     """
     keys = ["cell_line", design.perturbation]
     doses = treatments.dropna(subset=design.perturbation).reset_index(drop=True)
-    codes, call = group_codes(doses, keys), doses["call"]
+    codes, call = group_codes(doses, keys), doses["call"].astype(object)
     active = ~call.isin([INACTIVE, TOXIC, TOO_FEW])
     named = ~call.isin(REASONS)
     weight = doses["distance"].fillna(1).clip(lower=1e-6)

@@ -1,5 +1,6 @@
 """The closed list of types that an estimator's settings, or its saved file, may name."""
 
+import sys
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
@@ -82,24 +83,33 @@ def class_logits(classifier: Any, values: np.ndarray) -> np.ndarray:
 
 
 def save_fitted(fitted: Any, path: Path) -> None:
-    import skops.io  # it imports all of scikit-learn
-
-    skops.io.dump(fitted, path, compression=ZIP_DEFLATED, compresslevel=1)
+    _skops().dump(fitted, path, compression=ZIP_DEFLATED, compresslevel=1)
 
 
 def load_fitted(path: Path) -> Any:
-    import skops.io
-
+    skops = _skops()
     trusted = [*INTERNALS, *(f"{kind.__module__}.{kind.__name__}" for kind in OURS)]
     try:
-        foreign = set(skops.io.get_untrusted_types(file=path)) - set(trusted)
+        foreign = set(skops.get_untrusted_types(file=path)) - set(trusted)
         if not foreign:
-            return skops.io.load(path, trusted=trusted)
+            return skops.load(path, trusted=trusted)
     except (OSError, BadZipFile, KeyError, ValueError, TypeError, AttributeError, ImportError) as error:
         raise UserError(
             f"{path} cannot be read ({error}). Copy the whole run again, or train anew."
         ) from error
     raise UserError(f"{path} holds types that no model of ours has, and is not loaded: {listing(foreign)}.")
+
+
+def _skops() -> Any:
+    """On import, skops walks through all of scikit-learn, whose adapter for torch would load that too."""
+    adapter = "sklearn.externals.array_api_compat.torch"
+    if adapter in sys.modules:
+        return import_module("skops.io")
+    sys.modules[adapter] = None  # type: ignore[assignment]
+    try:
+        return import_module("skops.io")
+    finally:
+        del sys.modules[adapter]
 
 
 def _build(name: str | None, arguments: Mapping[str, Any], role: type, seed: int) -> Any:

@@ -74,6 +74,9 @@ class Estimator:
             raise not_among("setting", key, "one of a feature model", known)
         return cls(Recipe(**settings))
 
+    def use(self, trainer: dict[str, Any]) -> None:
+        """It runs on the CPU, whatever the trainer."""
+
     def view(self, screen: Screen) -> Screen:
         if screen.features is None:
             from moa_lightning.prepare.measure import measured  # slow to import, and tables never need it
