@@ -1,7 +1,7 @@
 defaults:
   - data: default
-  - model: resnet18
   - augment: default
+  - model: resnet18
   - trainer: default
   - logger: csv
   - _self_

@@ -15,6 +15,9 @@ from platformdirs import user_cache_path
 if TYPE_CHECKING:
     import pandas as pd
 
+PACKAGE = Path(__file__).resolve().parent
+CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"  # wheel, or checkout
+
 # What a spreadsheet would run as a formula. A bare sign or a signed number is harmless.
 FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*(?:[eE][+-]?\d+)?$)")
 

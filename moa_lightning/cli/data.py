@@ -1,11 +1,13 @@
 """The `data.*` keys, as arguments for `open_screen` and `iter_plates`."""
 
+from glob import iglob
+from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig
 
 from moa_lightning.cli.output import plain
-from moa_lightning.errors import UserError
+from moa_lightning.errors import UserError, not_among
 from moa_lightning.screen.design import Design
 
 
@@ -42,3 +44,14 @@ def data_arguments(data: DictConfig) -> dict[str, Any]:
         "exclude": data.exclude,
         "columns": {name: theirs for name, theirs in plain(data.columns).items() if theirs is not None},
     }
+
+
+def check_files(data: dict[str, Any], others: dict[str, Any]) -> None:
+    """A missing file is told at once, before any slow import. `others` has further paths, by key."""
+    named = {f"data.{key}": data[key] for key in ("path", "platemap", "exclude")} | others
+    for key, paths in named.items():
+        for path in map(Path, as_tuple(paths if not isinstance(paths, Path) else str(paths))):
+            path = path.expanduser()
+            if not path.exists() and not any(iglob(str(path), recursive=True)):  # noqa: PTH207
+                near = sorted(found.name for found in path.parent.glob("[!.]*"))
+                raise not_among(key, path, f"in {path.parent.absolute()}", near)

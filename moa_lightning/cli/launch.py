@@ -17,9 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from moa_lightning.cli.output import ConsoleLog, new_folder
 from moa_lightning.cli.overrides import is_sweep, mapping_or_text, quoted, rewrite
 from moa_lightning.errors import UserError, not_among
-
-PACKAGE = Path(__file__).resolve().parents[1]
-CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"  # wheel, or checkout
+from moa_lightning.files import CONF
 
 COLUMNS = ["cell_line", "batch", "plate", "well", "site", "compound", "concentration", "moa"]
 DATA_TEXT = ["path", "platemap", "label", "perturbation", "reagent", "control", "positive", "exclude"]

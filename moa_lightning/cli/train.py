@@ -1,15 +1,66 @@
 """moa-train."""
 
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
 from omegaconf import DictConfig
 
+from moa_lightning.cli.data import as_tuple, check_files, data_arguments
 from moa_lightning.cli.launch import launch
-from moa_lightning.cli.output import output_folder
+from moa_lightning.cli.output import job_folder, output_folder, plain
+from moa_lightning.errors import UserError
+from moa_lightning.models.ranks import is_follower
+from moa_lightning.progress import console
 
 
-def train(cfg: DictConfig) -> None:
-    with output_folder(cfg) as out:
-        print(out, repr(cfg.holdout), cfg.data)
+def run(cfg: DictConfig) -> None:
+    keys, data = plain(cfg), data_arguments(cfg.data)
+    check_files(data, {"init_from": keys["init_from"], "split.from": keys["split"]["from"]})
+    if not isinstance(keys["seed"], int) or keys["seed"] < 0:
+        raise UserError(f"seed={keys['seed']} should be a whole number, 0 or more.")
+    follows = is_follower(keys["trainer"])
+    if keys["trainer"]["num_nodes"] != 1 and keys["out"] is None:
+        raise UserError("On several nodes, give out=: a folder that all of them can read.")
+    free = ["logger", "trainer.workers", "trainer.compile"]
+    with nullcontext(job_folder(cfg)) if follows else output_folder(cfg, free) as out:
+        _train(keys, data, out)
+
+
+def _train(keys: dict[str, Any], data: dict[str, Any], out: Path) -> None:
+    from moa_lightning.models.interface import Transfer
+    from moa_lightning.models.recipes import build_model
+    from moa_lightning.prepare.simulate import Panel, simulated_store
+    from moa_lightning.screen.opening import open_screen
+    from moa_lightning.training.run import train
+    from moa_lightning.training.splits import Split
+    from moa_lightning.training.summary import remarks, score_table
+
+    is_network = keys["model"]["kind"] == "network"
+    model = build_model(keys["model"] | ({"augment": keys["augment"]} if is_network else {}))
+    repeat = keys["split"].pop("from")
+    split = Split(
+        **keys["split"] | {"extra_lines": as_tuple(keys["split"]["extra_lines"])},
+        repeat=repeat and Path(repeat).expanduser(),
+    )
+    data["path"] = data["path"] or [simulated_store(Panel(**keys["simulation"]))]
+    result = train(
+        open_screen(**data, level=keys["model"].get("level")),
+        out,
+        keys["experiment"],
+        keys["holdout"],
+        model,
+        seed=keys["seed"],
+        split=split,
+        init_from=keys["init_from"],
+        shuffle_labels=keys["shuffle_labels"],
+        trainer=keys["trainer"],
+        transfer=Transfer(**keys.get("transfer", {})),
+    )
+    if result is not None:
+        console.print(score_table(result.metrics), soft_wrap=False)
+        console.print(*remarks(result.metrics), sep="\n")
 
 
 def main() -> None:
-    launch("train", train, text=["holdout", "init_from", "split.extra_lines", "split.from"])
+    launch("train", run, text=["holdout", "init_from", "split.extra_lines", "split.from"])

@@ -1,0 +1,6 @@
+rotate: none
+flip: false
+scale: 0
+shift: 0
+gain: 0
+albumentations: []

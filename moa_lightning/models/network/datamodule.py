@@ -1,0 +1,61 @@
+"""The training and validation loaders of one fit."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytorch_lightning as pl
+from torch.utils.data import DataLoader
+
+from moa_lightning.features.reference import rows_by_group
+from moa_lightning.models.network.batches import Batches
+from moa_lightning.models.network.hardware import Hardware
+from moa_lightning.models.network.intake import Intake
+from moa_lightning.models.network.sampling import EpochSampler, balanced_once
+
+VALIDATION_CELLS = 2048  # at most, for the curves; the scores use all
+
+
+class CropDataModule(pl.LightningDataModule):
+    def __init__(
+        self,
+        batches: Batches,
+        intake: Intake,
+        rows: np.ndarray,
+        val: np.ndarray,
+        lines: np.ndarray,
+        hardware: Hardware,
+        seed: int,
+    ) -> None:
+        """`rows` are taught and `val` watched, where they are of a known class. `lines` has every cell's."""
+        super().__init__()
+        recipe, classes = intake.recipe, batches.classes
+        rows, val = rows[classes[rows] >= 0], val[classes[val] >= 0]
+        if recipe.balance == "once":
+            rows = balanced_once(rows, classes, lines, seed)
+        groups = (
+            [rows[own] for own in rows_by_group(classes[rows])] if recipe.balance == "each_epoch" else [rows]
+        )
+        if recipe.augment.albumentations:
+            from moa_lightning.models.network.cell_transforms import CellTransforms  # slow to import
+
+            batches = replace(
+                batches,
+                transforms=CellTransforms(recipe.augment.albumentations, batches.crops.geometry.shape),
+            )
+        self.batches, self.intake, self.hardware = batches, intake, hardware
+        self.sampler = EpochSampler(groups, recipe.batch_size, seed, hardware.world_size)
+        # Validation takes a small share of each epoch's time.
+        most = min(VALIDATION_CELLS, max(self.sampler.cells_per_epoch // 8, 32))
+        self.val = np.sort(np.random.default_rng(0).permutation(val)[:most])
+
+    def train_dataloader(self) -> DataLoader:
+        assert self.trainer is not None
+        self.sampler.rank = self.trainer.global_rank
+        loader = self.hardware.loader
+        return DataLoader(
+            self.batches, sampler=self.sampler, persistent_workers=loader["num_workers"] > 0, **loader
+        )
+
+    def val_dataloader(self) -> DataLoader:
+        """Every rank takes all of these few cells, so none is padded in or counted twice."""
+        return self.batches.in_order(self.val, 2 * self.sampler.batch_size, self.hardware)

@@ -1,0 +1,33 @@
+"""The two ways in which a classifier learns: from the start, and going on with a new line."""
+
+import torch
+
+from moa_lightning.models.interface import Fitting
+from moa_lightning.models.network import trainer
+from moa_lightning.models.network.classifier import Classifier
+from moa_lightning.models.network.datamodule import CropDataModule
+from moa_lightning.models.network.learner import Learner, Schedule
+
+
+def fit_classifier(classifier: Classifier, data: CropDataModule, fitting: Fitting) -> None:
+    recipe = data.intake.recipe
+    epochs = recipe.epochs_for(data.sampler.cells_per_epoch)
+    _learn(classifier, data, fitting, recipe.schedule, recipe.learning_rate, epochs)
+
+
+def tune_classifier(classifier: Classifier, data: CropDataModule, fitting: Fitting) -> None:
+    transfer, match = fitting.transfer, data.intake.match
+    classifier.freeze(
+        transfer.stages, torch.zeros(1, len(match.channels), *data.intake.recipe.input_size(match.size))
+    )
+    _learn(classifier, data, fitting, "falling", transfer.learning_rate, transfer.epochs)
+
+
+def _learn(
+    classifier: Classifier, data: CropDataModule, fitting: Fitting, shape: str, rate: float, epochs: int
+) -> None:
+    schedule = Schedule(shape, rate, data.hardware.max_epochs or epochs, len(data.sampler))
+    trainer.fit(
+        Learner(classifier, data.intake, schedule, data.hardware.compile), data, data.hardware, fitting
+    )
+    classifier.cpu().zero_grad()
