@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import re
+import signal
 import threading
 import time
 import warnings
@@ -18,7 +19,7 @@ from pytorch_lightning.callbacks import Checkpoint, RichProgressBar
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 from pytorch_lightning.strategies import DDPStrategy
-from pytorch_lightning.utilities.exceptions import SIGTERMException
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
 from moa_lightning.errors import UserError
@@ -71,6 +72,17 @@ class EpochEnd(Checkpoint):
             self.saved = time.monotonic()
 
 
+class KeepSigterm(pl.Callback):
+    """Lightning answers SIGTERM by exiting as if all were well. A scheduler would then not requeue the job."""
+
+    def setup(self, trainer: pl.Trainer, learner: Any, stage: str) -> None:
+        self.handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, trainer: pl.Trainer, learner: Any) -> None:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self.handler)
+
+
 def fit(learner: Learner, data: CropDataModule, hardware: Hardware, fitting: Fitting) -> None:
     """The last epoch's weights are kept: no score picks one."""
     path = fitting.folder and fitting.folder / "last.ckpt"
@@ -92,7 +104,7 @@ def fit(learner: Learner, data: CropDataModule, hardware: Hardware, fitting: Fit
             else DDPStrategy(start_method="spawn" if spawns else "popen", gradient_as_bucket_view=True),
             "precision": hardware.precision_name,
             "max_epochs": learner.schedule.epochs,
-            "callbacks": [EpochEnd(path, reports), *bars],
+            "callbacks": [EpochEnd(path, reports), KeepSigterm(), *bars],
             # A job of one task is ours to launch and submitit's to requeue, even under SLURM.
             "plugins": [
                 WholeCheckpoints(),
@@ -109,7 +121,7 @@ def fit(learner: Learner, data: CropDataModule, hardware: Hardware, fitting: Fit
         }
         try:
             trainer = pl.Trainer(**settings | hardware.others)
-        except (TypeError, pl.utilities.exceptions.MisconfigurationException) as error:
+        except (TypeError, MisconfigurationException) as error:
             raise UserError(
                 f"Lightning refuses the trainer.* keys: {' '.join(str(error).split())}"
             ) from error
@@ -153,8 +165,6 @@ def _explained() -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
             yield
-    except SIGTERMException:
-        raise UserError(f"Training was told to stop. {AGAIN}") from None
     except ProcessExitedException as error:
         raise UserError(f"A training process was lost ({error}). {AGAIN}") from None
     except (ProcessRaisedException, RuntimeError) as error:
