@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from moa_lightning.errors import not_among
+from moa_lightning.screen.blocks import as_slice
 from moa_lightning.screen.design import IMAGE, WELL
 from moa_lightning.screen.roles import is_place
-from moa_lightning.screen.screen import Level, Screen, group_codes
+from moa_lightning.screen.screen import Level, Screen, first_rows, group_codes, rows_by_code
 
 LEVELS = get_args(Level)
 
@@ -34,14 +35,11 @@ def aggregate(screen: Screen, level: Level) -> Screen:
 
 def group_medians(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """Groups × features, from features × rows and each row's group, numbered from 0 without gaps."""
-    order = np.argsort(codes, kind="stable")
-    ends = np.bincount(codes).cumsum().tolist()
-    medians = np.empty((len(ends), len(values)), np.float32)
+    groups = rows_by_code(codes)
+    medians = np.empty((len(groups), len(values)), np.float32)
     each = np.arange(len(values))
-    for group, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-        rows = order[start:end]
-        adjacent = rows[-1] - rows[0] == len(rows) - 1
-        block = np.array(values[:, rows[0] : rows[-1] + 1] if adjacent else values[:, rows], order="C")
+    for group, rows in groups.items():
+        block = np.array(values[:, as_slice(rows)], order="C")
         block.sort()  # with SIMD, sorting beats selecting; NaN goes last
         present = np.full(len(values), len(rows))
         gaps = np.isnan(block[:, -1])
@@ -52,15 +50,17 @@ def group_medians(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 def _shared(screen: Screen, codes: np.ndarray) -> pd.DataFrame:
     table, design = screen.metadata, screen.design
-    first = np.unique(codes, return_index=True)[1]
+    first = first_rows(codes)
     required = {"batch", "concentration", design.label, design.perturbation, design.reagent}
     kept = {}
     for name, column in table.items():
         if name in ("n_cells", "bad_image") or (name not in required and is_place(str(name))):
             continue
-        values = column.cat.codes.to_numpy() if column.dtype == "category" else pd.factorize(column)[0]
-        mixed = np.bincount(codes[values != values[first][codes]], minlength=len(first)) > 0
-        if name in ("site", "batch") or not mixed.any():  # a well goes by its first site
+        mixed = np.zeros(len(first), bool)
+        if name not in ("site", "batch", *WELL):  # a well goes by its first site
+            values = column.cat.codes.to_numpy() if column.dtype == "category" else pd.factorize(column)[0]
+            mixed[codes[values != values[first][codes]]] = True
+        if not mixed.any():
             kept[name] = column.iloc[first].reset_index(drop=True)
         elif name in required:
             kept[name] = column.iloc[first].reset_index(drop=True).mask(mixed)

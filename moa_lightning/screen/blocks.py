@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +18,22 @@ TEXT_SHARE = 0.2  # a column with more words than this among its filled cells is
 
 
 @dataclass(frozen=True)
+class Piece:
+    """Rows as a reader gives them: columns yet to be sorted, and those that it has made a matrix of."""
+
+    table: pa.Table
+    names: tuple[str, ...] = ()
+    values: np.ndarray | None = None  # features × rows, float32
+
+    def __len__(self) -> int:
+        return len(self.table) if self.values is None else self.values.shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        return self.table.get_total_buffer_size() + (0 if self.values is None else self.values.nbytes)
+
+
+@dataclass(frozen=True)
 class Block:
     metadata: pd.DataFrame
     names: tuple[str, ...]
@@ -29,8 +46,24 @@ class Block:
         """`rows` are positions, ascending."""
         if len(rows) == len(self):
             return self
-        values = self.values.take(rows, axis=1)
-        return replace(self, metadata=self.metadata.iloc[rows].reset_index(drop=True), values=values)
+        values = self.values[:, as_slice(rows)]
+        return replace(
+            self, metadata=self.metadata.iloc[as_slice(rows)].reset_index(drop=True), values=values
+        )
+
+
+def as_slice(rows: np.ndarray) -> slice | np.ndarray:
+    """Ascending positions, as a slice if they have no gap: that takes them without a copy."""
+    return slice(rows[0], rows[-1] + 1) if len(rows) and rows[-1] - rows[0] == len(rows) - 1 else rows
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind)
+
+
+def as_matrix(table: pa.Table) -> np.ndarray:
+    """Columns × rows, with NaN for nulls."""
+    return table.combine_chunks().to_batches()[0].to_tensor(null_to_nan=True, row_major=False).to_numpy().T
 
 
 def stack_tables(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -77,30 +110,37 @@ class Sorter:
             self._roles[header] = roles_of(header, self.columns, self._metadata)
         return self._roles[header]
 
-    def block(
-        self, table: pa.Table, roles: Mapping[str, Role], where: str, decimal: str | None = None
-    ) -> Block:
-        """`table` may lack the ignored columns. Columns that `roles` lacks are metadata."""
+    def block(self, piece: Piece, roles: Mapping[str, Role], where: str, decimal: str | None = None) -> Block:
+        """Columns that `roles` lacks are metadata. The piece has at least one row."""
         self.seen |= roles
-        metadata, features = {}, {}
-        for name, chunks in zip(table.column_names, table.columns, strict=True):
+        metadata, features, table = {}, {}, piece.table
+        names, values = piece.names, piece.values
+        if values is not None and (text := [name for name in names if self.settled.get(name)]):
+            metadata = {name: categorical(pa.array(values[names.index(name)])) for name in text}
+            names, values = tuple(name for name in names if name not in text), values[~np.isin(names, text)]
+        for name, kind, column in zip(table.column_names, table.schema.types, table.columns, strict=True):
             role = roles.get(name, Role.METADATA)
-            if role is Role.IGNORED:
-                continue
-            column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
-            numbers = None if role is Role.METADATA else self._numbers(name, column, where, decimal)
-            if numbers is None:
-                metadata[name] = categorical(column)
-            elif role is Role.PLACE:
-                metadata[name] = pd.Series(numbers.to_numpy(zero_copy_only=False), dtype=float)
+            if role is Role.METADATA or self.settled.get(name):
+                numbers = None
             else:
-                features[name] = (
-                    numbers if numbers.type == pa.float32() else numbers.cast(pa.float32(), False)
-                )
-        values = np.empty((0, len(table)), np.float32)
+                numbers = column if is_numeric(kind) else self._numbers(name, column, where, decimal)
+            if numbers is None:
+                metadata[name] = categorical(column.combine_chunks())
+            elif role is Role.PLACE:
+                metadata[name] = pd.Series(np.asarray(numbers, float))
+            else:
+                features[name] = numbers
         if features:
-            values = pa.record_batch(features).to_tensor(null_to_nan=True, row_major=False).to_numpy().T
-        return Block(pd.DataFrame(metadata, pd.RangeIndex(len(table))), tuple(features), values)
+            with np.errstate(over="ignore"):
+                more = as_matrix(pa.table(features)).astype(np.float32, copy=False)
+            names, values = (*names, *features), more if values is None else np.vstack([values, more])
+        values = np.empty((0, len(piece)), np.float32) if values is None else values
+        counts = np.full(len(names), len(piece))
+        if not (finite := np.isfinite(values)).all():
+            values, counts = np.where(finite, values, np.float32("nan")), finite.sum(axis=1)
+        self.numbers.update(dict(zip(names, counts.tolist(), strict=True)))
+        self._as_numbers.update(name for name, count in zip(names, counts.tolist(), strict=True) if count)
+        return Block(pd.DataFrame(metadata, pd.RangeIndex(len(piece)), copy=False), names, values)
 
     def settle(self) -> bool:
         """Decide the columns that were text in some blocks and numbers in others. True if there were any."""
@@ -109,22 +149,14 @@ class Sorter:
             self.settled[name] = self.words[name] > TEXT_SHARE * (self.words[name] + self.numbers[name])
         return bool(torn)
 
-    def _numbers(self, name: str, column: pa.Array, where: str, decimal: str | None) -> pa.Array | None:
-        """The column as numbers, or None if it is text."""
-        if self.settled.get(name):
-            return None
-        kind = column.type
-        if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind):
-            self.numbers[name] += len(column) - column.null_count
-            self._as_numbers.add(name)
-            return column
-        text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    def _numbers(
+        self, name: str, column: pa.ChunkedArray, where: str, decimal: str | None
+    ) -> pa.Array | None:
+        """A column of text as numbers, or None if it holds words."""
+        text = pc.utf8_trim_whitespace(column.cast(pa.string()).combine_chunks())
         if decimal != "," or not pc.any(pc.match_substring(text, ".")).as_py():
-            try:
-                plain = pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64())
-                return self._numbers(name, plain, where, decimal)
-            except pa.ArrowInvalid:
-                pass
+            with suppress(pa.ArrowInvalid):
+                return pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64())
         encoded = text.fill_null("").dictionary_encode()
         texts, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
         decimal = decimal or decimal_mark(texts[:1000])
@@ -133,9 +165,8 @@ class Sorter:
         words = int(np.array([number is None for number in parsed], bool)[codes].sum())
         numbers = int(np.isfinite(values).sum())
         self.words[name] += words
-        self.numbers[name] += numbers
         if self.settled.get(name, words > TEXT_SHARE * (words + numbers)):
             self._as_text.add(name)
+            self.numbers[name] += numbers
             return None
-        self._as_numbers.add(name)
         return pa.array(values)

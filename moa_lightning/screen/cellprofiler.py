@@ -14,9 +14,11 @@ from moa_lightning.errors import UserError, listing
 from moa_lightning.screen import tables
 from moa_lightning.screen.blocks import Block, Sorter, stack_tables
 from moa_lightning.screen.columns import PREFIX, find
+from moa_lightning.screen.delimited import Text
 from moa_lightning.screen.roles import Role, is_place
+from moa_lightning.screen.screen import first_rows, group_codes
 from moa_lightning.screen.shelf import Shelf, stack_blocks
-from moa_lightning.screen.sources import Source, SqlTable, Text
+from moa_lightning.screen.sources import Source, SqlTable
 
 log = logging.getLogger(__name__)
 
@@ -138,10 +140,8 @@ def _keys(table: pd.DataFrame) -> Iterator[tuple[str, ...]]:
 
 
 def _number_images(objects: pd.DataFrame, numbers: dict[tuple[str, ...], int]) -> np.ndarray:
-    codes = objects.groupby(
-        [name for name in IMAGE_KEY if name in objects], sort=False, dropna=False
-    ).ngroup()
-    first = objects.iloc[np.unique(codes, return_index=True)[1]]
+    codes = group_codes(objects, [name for name in IMAGE_KEY if name in objects])
+    first = objects.iloc[first_rows(codes)]
     return np.array([numbers.setdefault(key, len(numbers)) for key in _keys(first)], np.int64)[codes]
 
 
@@ -153,7 +153,9 @@ def _read_images(source: Source, sorter: Sorter) -> pd.DataFrame:
         for name, role in sorter.roles(source.names).items()
     }
     roles = {name: role if role is Role.METADATA else Role.IGNORED for name, role in roles.items()}
-    blocks = [sorter.block(piece, roles, str(source.path)).metadata for piece in source.pieces(roles)]
+    blocks = [
+        sorter.block(piece, roles, str(source.path)).metadata for piece in filter(len, source.pieces(roles))
+    ]
     return (
         stack_tables(blocks).dropna(subset="ImageNumber") if blocks else pd.DataFrame(columns=["ImageNumber"])
     )
@@ -173,7 +175,7 @@ def _read_objects(kind: str, source: Source, sorter: Sorter) -> Iterator[Block]:
             roles[name] = Role.PLACE
         elif re.search("_(?:FileName|PathName)_", name):
             roles[name] = Role.IGNORED
-    for piece in source.pieces(roles):
+    for piece in filter(len, source.pieces(roles)):
         block = sorter.block(piece, roles, str(source.path), source.decimal)
         yield block.take(np.flatnonzero(block.metadata["ImageNumber"].notna()))
 

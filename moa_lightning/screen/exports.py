@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +11,18 @@ import pyarrow as pa
 from moa_lightning.errors import UserError, listing
 from moa_lightning.progress import progress
 from moa_lightning.screen import tables
-from moa_lightning.screen.blocks import Block, Sorter
+from moa_lightning.screen.blocks import Block, Piece, Sorter
 from moa_lightning.screen.cellprofiler import Export, find_exports
 from moa_lightning.screen.columns import find, has_wells
+from moa_lightning.screen.delimited import Text
 from moa_lightning.screen.roles import IMAGE_NUMBER, OBJECT, Role
-from moa_lightning.screen.sources import Source, Text, sources_in
+from moa_lightning.screen.sources import Parquet, Sheet, Source, SqlTable, database
 
 log = logging.getLogger(__name__)
 
 FILE = "#file"  # a row's position in the list of tables
-BLOCK_BYTES = 2**22  # small files are taken together up to this size
+BLOCK_BYTES = 2**23  # pieces, and small files, are taken together up to this size
+COMPILED_FROM = 2**26  # bytes of text
 
 
 def choose(paths: Sequence[str | Path], sorter: Sorter, other_uses: set[Path]) -> list[Source | Export]:
@@ -33,6 +36,10 @@ def choose(paths: Sequence[str | Path], sorter: Sorter, other_uses: set[Path]) -
             if file in named or (file.stat().st_size > 2 and file.name.lower() != "thumbs.db"):
                 raise
             passed.append(file)
+    texts = [source for source in sources if isinstance(source, Text)]
+    compiled = sum(text.path.stat().st_size for text in texts) >= COMPILED_FROM
+    for text in texts:
+        text.compiled = compiled
     exports, sources = find_exports(sources)
     headers = {tuple(source.names) + tuple(source.constants): source for source in sources}
     features = {header: _features(source, sorter) for header, source in headers.items()}
@@ -64,12 +71,20 @@ def choose(paths: Sequence[str | Path], sorter: Sorter, other_uses: set[Path]) -
 
 
 def _features(source: Source, sorter: Sorter) -> set[str]:
-    worded = (
-        {source.names[n] for n in source.worded if n < len(source.names)}
-        if isinstance(source, Text)
-        else set()
-    )
-    return {name for name, role in sorter.roles(source.names).items() if role is Role.OPEN} - worded
+    return {name for name, role in sorter.roles(source.names).items() if role is Role.OPEN} - source.worded
+
+
+def sources_in(path: Path) -> list[Source]:
+    kind = tables.kind(path)
+    if kind in tables.PARQUET:
+        return [Parquet(path)]
+    if kind in tables.WORKBOOK:
+        return [Sheet(path, rows) for rows in tables.sheets(path).values()]
+    if kind in tables.SQLITE:
+        with database(path) as connection:
+            names = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        return [SqlTable(path, name) for (name,) in names if not name.startswith("sqlite_")]
+    return [Text(path)]
 
 
 def _rank(header: tuple[str, ...], sorter: Sorter) -> tuple[bool, bool]:
@@ -77,30 +92,41 @@ def _rank(header: tuple[str, ...], sorter: Sorter) -> tuple[bool, bool]:
 
 
 def read_blocks(sources: Sequence[Source | Export], sorter: Sorter) -> Iterator[Block]:
-    pieces: list[pa.Table] = []
-    held, last = 0, None
-
-    def flush() -> Iterator[Block]:
-        if pieces and last is not None:
-            table = pa.concat_tables(pieces)
-            pieces.clear()
-            yield sorter.block(table, sorter.roles(last.names), str(last.path), last.decimal)
-
+    held: list[tuple[Source, Piece]] = []
+    size = 0
     for number, source in enumerate(progress(sources, "Reading tables")):
         if isinstance(source, Export):
             for block in source.blocks(sorter):
                 block.metadata[FILE] = str(number)
                 yield block
             continue
-        for piece in source.pieces(sorter.roles(source.names)):
+        for piece in filter(len, source.pieces(sorter.roles(source.names))):
+            columns = dict(zip(piece.table.column_names, piece.table.columns, strict=True))
             for name, value in (source.constants | {FILE: str(number)}).items():
-                same = pa.DictionaryArray.from_arrays(np.zeros(len(piece), np.int32), pa.array([value]))
-                piece = piece.append_column(name, same)
-            alike = last and pieces and piece.schema == pieces[0].schema and source.decimal == last.decimal
-            if not alike:
-                yield from flush()
-            held, last = piece.get_total_buffer_size() + (held if pieces else 0), source
-            pieces += [piece] if len(piece) else []
-            if held >= BLOCK_BYTES:
-                yield from flush()
-    yield from flush()
+                columns[name] = pa.DictionaryArray.from_arrays(
+                    np.zeros(len(piece), np.int32), pa.array([value])
+                )
+            piece = replace(piece, table=pa.table(columns))
+            if held and _form(*held[0]) != _form(source, piece):
+                yield _together(held, sorter)
+            size = piece.nbytes + size * bool(held)
+            held.append((source, piece))
+            if size >= BLOCK_BYTES:
+                yield _together(held, sorter)
+    if held:
+        yield _together(held, sorter)
+
+
+def _form(source: Source, piece: Piece) -> tuple[object, ...]:
+    return source.names, source.decimal, piece.names, piece.table.schema
+
+
+def _together(held: list[tuple[Source, Piece]], sorter: Sorter) -> Block:
+    """One block of the pieces, which are taken off the list."""
+    source, whole = held[0]
+    if len(held) > 1:
+        matrices = [piece.values.T for _, piece in held if piece.values is not None]
+        table = pa.concat_tables([piece.table for _, piece in held])
+        whole = Piece(table, whole.names, np.concatenate(matrices).T if matrices else None)
+    held.clear()
+    return sorter.block(whole, sorter.roles(source.names), str(source.path), source.decimal)

@@ -54,7 +54,9 @@ class Screen:
     def is_one_of(self, perturbations: tuple[str, ...]) -> np.ndarray:
         column = self.metadata[self.design.perturbation]
         wanted = {name.strip().casefold() for name in perturbations}
-        return column.isin([name for name in column.dropna().unique() if name.casefold() in wanted]).to_numpy()
+        return column.isin(
+            [name for name in column.dropna().unique() if name.casefold() in wanted]
+        ).to_numpy()
 
     def take(self, rows: np.ndarray) -> "Screen":
         """The rows given by a mask or by position."""
@@ -68,7 +70,28 @@ class Screen:
 
 def group_codes(table: pd.DataFrame, columns: list[str]) -> np.ndarray:
     """For each row, the number of its group in order of first appearance. A missing value is a value."""
-    return table.groupby(columns, sort=False, dropna=False, observed=True).ngroup().to_numpy()
+    codes = np.zeros(len(table), np.int64)
+    size = 1
+    for name in columns:
+        column = table[name]
+        own = column.cat.codes.to_numpy() if column.dtype == "category" else pd.factorize(column)[0]
+        if len(own) and (span := int(own.max()) - int(own.min()) + 1) > 1:
+            if size * span >= 2**62:
+                codes, size = pd.factorize(codes)[0], len(codes)
+            codes, size = codes * span + own, size * span
+    return pd.factorize(codes, size_hint=min(size, 2**12))[0]
+
+
+def first_rows(codes: np.ndarray) -> np.ndarray:
+    """Where each of `group_codes`' groups first appears."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+
+
+def rows_by_code(codes: np.ndarray) -> dict[int, np.ndarray]:
+    """For each number, its rows in ascending order."""
+    order = np.argsort(codes, kind="stable")
+    parts = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+    return {int(codes[rows[0]]): rows for rows in parts if len(rows)}
 
 
 def sample_rows(screen: Screen, among: np.ndarray, most: int) -> np.ndarray:

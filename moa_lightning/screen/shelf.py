@@ -3,6 +3,7 @@
 import pickle
 import tempfile
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain, islice
 from typing import IO
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from moa_lightning.errors import UserError
 from moa_lightning.files import cache_folder
 from moa_lightning.screen.blocks import Block, stack_tables
+from moa_lightning.screen.screen import rows_by_code
 
 MEMORY_BYTES = 2**26
 
@@ -25,7 +27,7 @@ class Shelf:
 
     def put(self, block: Block, bins: np.ndarray) -> None:
         """`bins` has a number for each row."""
-        for number, rows in pd.Series(bins).groupby(bins, sort=False).indices.items():
+        for number, rows in rows_by_code(bins).items():
             part = block.take(rows)
             self._room -= part.values.nbytes + 4 * part.metadata.size
             self._bins.setdefault(int(number), []).append(part if self._room >= 0 else self._spill(part))
@@ -62,16 +64,17 @@ class Shelf:
 
 def stack_blocks(blocks: Iterator[Block], names: Sequence[str], n_rows: int) -> Block:
     """One block with these features, NaN where a block lacks one. Each block is let go as it is copied."""
-    values = np.empty((len(names), n_rows), np.float32)
+    first = list(islice(blocks, 1))
+    by_row = bool(first) and first[0].values.strides[0] < first[0].values.strides[1]  # copying across is slow
+    values = np.empty((len(names), n_rows), np.float32, "F" if by_row else "C")
     wanted, tables, start = tuple(names), [], 0
-    for block in blocks:
+    for block in chain((first.pop() for _ in range(len(first))), blocks):
         target = values[:, start : start + len(block)]
         if block.names == wanted:
             target[:] = block.values
         else:
             found = pd.Index(block.names, dtype=object).get_indexer(pd.Index(wanted, dtype=object))
             target[found >= 0], target[found < 0] = block.values[found[found >= 0]], np.nan
-        np.copyto(target, np.nan, where=np.isinf(target))
         tables.append(block.metadata)
         start += len(block)
     return Block(stack_tables(tables) if tables else pd.DataFrame(), wanted, values[:, :start])

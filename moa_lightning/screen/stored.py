@@ -11,7 +11,7 @@ from moa_lightning.screen.blocks import stack_tables
 from moa_lightning.screen.columns import new_names
 from moa_lightning.screen.describe import Describer
 from moa_lightning.screen.design import PLATE
-from moa_lightning.screen.screen import Screen, group_codes
+from moa_lightning.screen.screen import Screen, first_rows, group_codes
 from moa_lightning.screen.store import Store, read_stores
 
 
@@ -32,7 +32,7 @@ def open_stores(paths: Sequence[Path], describer: Describer, name: str) -> Scree
     keys = [[column for column in table if describer.is_key(column)] for table in tables]
     codes = [group_codes(table, columns) for table, columns in zip(tables, keys, strict=True)]
     places = [
-        table[columns].iloc[pd.Series(numbers).drop_duplicates().index].astype("string")
+        table[columns].iloc[first_rows(numbers)].astype("string")
         for table, columns, numbers in zip(tables, keys, codes, strict=True)
     ]
     described, kept = describer.describe(stack_tables(places), name, is_store=True)
@@ -66,7 +66,7 @@ def _with_fields_columns(cells: pd.DataFrame, fields: pd.DataFrame, describer: D
     if not extra or not len(cells):
         return cells
     codes = group_codes(cells, image)
-    images = cells[image].iloc[pd.Series(codes).drop_duplicates().index].astype("string")
+    images = cells[image].iloc[first_rows(codes)].astype("string")
     known = fields[image + extra].astype("string").drop_duplicates(image)
     found = images.merge(known, how="left", on=image)[extra].astype("category")
     return cells.join(found.take(codes).reset_index(drop=True))

@@ -15,7 +15,7 @@ from moa_lightning.screen.design import IMAGE, WELL
 from moa_lightning.screen.exports import FILE
 from moa_lightning.screen.platemap import name_rows
 from moa_lightning.screen.roles import IMAGE_NUMBER, MEASUREMENT, OBJECT, TIME
-from moa_lightning.screen.screen import Level, group_codes
+from moa_lightning.screen.screen import Level, first_rows, group_codes
 from moa_lightning.screen.tables import stem
 
 log = logging.getLogger(__name__)
@@ -41,13 +41,13 @@ class Survey:
             table = table.assign(**{"#row": np.arange(len(table)) + self.rows.sum() + 1})
         keys = [name for name in table if name.startswith("#") or self._is_key(name)]
         codes = group_codes(table, keys)
-        first = np.unique(codes, return_index=True)[1]
+        first = first_rows(codes)
         number = find(table, OBJECT)
         self.has_objects |= number is not None
         objects = table[number].iloc[first].tolist() if number else [None] * len(first)
         found = []
         for *values, first_object in zip(
-            *(table[key].iloc[first].tolist() for key in keys), objects, strict=True
+            *(np.asarray(table[key].iloc[first], object) for key in keys), objects, strict=True
         ):
             pairs = zip(keys, values, strict=True)
             place = tuple((key, str(value)) for key, value in pairs if isinstance(value, str | int))
