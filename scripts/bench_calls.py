@@ -2,6 +2,7 @@
 
 MOA_TEST_DATA=... python scripts/bench_calls.py [--model linear] [--seeds 3]
 
+The seed deals the compounds of known MoAs into 5 folds; leaving each MoA out in turn needs none.
 The baseline calls a treatment unknown when no class has a probability of one half.
 """
 
@@ -33,10 +34,7 @@ def held_out(screen: Screen, folds: list[list[str]], model: str, seed: int) -> d
     return {level: pd.concat(tables) for level, tables in found.items()}
 
 
-def shares(screen: Screen, model: str, seed: int) -> dict[str, float]:
-    treated = images_of(screen).query("not control")
-    known = held_out(screen, deal(treated, "compound", 5, seed), model, seed)
-    new = held_out(screen, [list(own) for own in treated.groupby("label")["compound"].unique()], model, seed)
+def shares(known: dict[str, pd.DataFrame], new: dict[str, pd.DataFrame]) -> dict[str, float]:
     named = known["treatment"][~known["treatment"]["call"].isin(["inactive", "unknown"])]
 
     def unsure(table: pd.DataFrame) -> float:
@@ -63,7 +61,10 @@ def main() -> None:
     logging.disable(logging.WARNING)
     data = Path(os.environ["MOA_TEST_DATA"], "bbbc021_wells")
     screen = open_screen(data / "profiles.csv.gz", platemap=data / "platemap.csv")
-    table = pd.DataFrame([shares(screen, arguments.model, seed) for seed in range(arguments.seeds)])
+    treated, model, seeds = images_of(screen).query("not control"), arguments.model, range(arguments.seeds)
+    new = held_out(screen, [list(own) for own in treated.groupby("label")["compound"].unique()], model, 0)
+    known = [held_out(screen, deal(treated, "compound", 5, seed), model, seed) for seed in seeds]
+    table = pd.DataFrame([shares(each, new) for each in known])
     print(f"bbbc021_wells, model={arguments.model}, {arguments.seeds} seed(s)")
     for name, values in table.items():
         print(f"  {name:52} {values.mean():.3f} ± {values.std(ddof=0):.3f}")

@@ -15,17 +15,17 @@ from moa_lightning.models.saving import saved_design
 from moa_lightning.progress import console
 from moa_lightning.screen.design import Design
 
-# Neither changes a plate's probabilities, and what was kept under other settings is found by its content.
+# These change no probability, so the same out= can be called again with others.
 MAY_DIFFER = ["plate", "fdr", "toxic_below", "min_cells", "min_similarity", "embeddings"]
 
 
 def run(cfg: DictConfig) -> None:
     if not isinstance(cfg.run, str):
         raise UserError("Give run=: the folder of one moa-train run, or `pretrained` to embed a store.")
-    if cfg.data.path is None:
-        raise UserError("Give data.path=: the store or feature table to predict.")
     _inherit(cfg.data, saved_design(cfg.run))
     data = data_arguments(cfg.data)
+    if not data["path"]:
+        raise UserError("Give data.path=: the store or feature table to predict.")
     check_files(data, {})
 
     from moa_lightning.evaluation.calls import CallRules

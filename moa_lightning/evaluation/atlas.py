@@ -19,6 +19,7 @@ from moa_lightning.evaluation.profiles import (
     well_profiles,
 )
 from moa_lightning.evaluation.voting import group_means
+from moa_lightning.features.reference import rows_by_group
 from moa_lightning.files import read_json, write_json, write_table
 from moa_lightning.models.interface import Prediction
 from moa_lightning.screen.screen import Screen, group_codes
@@ -26,7 +27,7 @@ from moa_lightning.screen.screen import Screen, group_codes
 FORMAT_VERSION = 1
 ACTIVE_BELOW = 0.05  # q
 UNKNOWN_SHARE = 0.1  # of the training treatments would be `unknown`, were their own compound not there
-FEWEST_TO_CALIBRATE = 8
+FEWEST_TO_CALIBRATE, MOST_QUERIES = 8, 1000
 UNCALIBRATED_SIMILARITY = 0.3
 # A network has seen its references, which therefore lie closer together than new compounds will.
 MOST_SIMILARITY = 0.7
@@ -79,6 +80,12 @@ class Atlas:
             positions[rows] = np.argsort(-similarity, axis=1)[:, :count]
             found[rows] = np.take_along_axis(similarity, positions[rows], axis=1)
         return positions, found
+
+    def similarity(self, profiles: np.ndarray) -> np.ndarray:
+        """The cosine to the nearest treatment or, if that is nearer, to a class's mean direction."""
+        label = group_codes(self.treatments, ["label"])
+        known = np.vstack([self.directions, unit(group_means(self.directions, label))])
+        return np.concatenate([found.max(axis=1) for _, found in similarities(unit(profiles), known)])
 
     def needed_similarity(self, lines: pd.Series, n_wells: np.ndarray) -> np.ndarray:
         """Less is asked of few wells, which are noisier, and of a line that training never saw."""
@@ -134,19 +141,31 @@ def write_atlas(
 def _least_similarity(
     table: pd.DataFrame, directions: np.ndarray, queries: np.ndarray, owner: np.ndarray, other_line: bool
 ) -> float:
-    """A low quantile of how near `queries`, each from the treatment `owner`, come to another compound.
+    """A low quantile of how near `queries`, each from the treatment `owner`, come to other compounds.
 
     Where classes have one compound each, as genes do, another dose or line of the same has to do.
     """
+    some = np.random.default_rng(0).permutation(len(queries))[:MOST_QUERIES]
+    queries, owner = queries[some], owner[some, None]
     label, line = group_codes(table, ["label"]), group_codes(table, ["cell_line"])
     for other in (group_codes(table, ["perturbation"]), np.arange(len(table))):
-        found: list[float] = []
-        for rows, similarity in similarities(queries, directions):
-            allowed = other[owner[rows], None] != other
-            if other_line and line.any():
-                allowed &= line[owner[rows], None] != line
-            has_peer = (allowed & (label[owner[rows], None] == label)).any(axis=1)
-            found += np.where(allowed, similarity, -1).max(axis=1)[has_peer].tolist()
-        if len(found) >= FEWEST_TO_CALIBRATE:
+        allowed = other[owner] != other
+        if other_line and line.any():
+            allowed &= line[owner] != line
+        has_peer = (allowed & (label[owner] == label)).any(axis=1)
+        if has_peer.sum() >= FEWEST_TO_CALIBRATE:
+            found = _similarity(queries[has_peer], directions, label, allowed[has_peer])
             return min(float(np.quantile(found, UNKNOWN_SHARE)), MOST_SIMILARITY)
     return UNCALIBRATED_SIMILARITY
+
+
+def _similarity(
+    queries: np.ndarray, directions: np.ndarray, label: np.ndarray, allowed: np.ndarray
+) -> np.ndarray:
+    """`Atlas.similarity`, where each query may use only its `allowed` treatments."""
+    best = np.full(len(queries), -1.0)
+    for rows in rows_by_group(label):
+        own, centres = allowed[:, rows], unit(allowed[:, rows] @ directions[rows])
+        nearest = np.where(own, queries @ directions[rows].T, -1).max(axis=1)
+        best = np.maximum.reduce([best, nearest, (queries * centres).sum(axis=1)])
+    return best

@@ -127,8 +127,7 @@ def _judged(
 
     means = np.full((len(counted), profiles.shape[1]), np.nan, np.float32)
     means[groups] = group_means(profiles, codes)
-    similarity = atlas.nearest(means[groups], 1)[1]
-    found["similarity"] = similarity[:, 0] if similarity.size else np.nan
+    found["similarity"] = atlas.similarity(means[groups]) if len(atlas.treatments) else np.nan
     lines = wells.metadata["cell_line"].iloc[np.unique(codes, return_index=True)[1]]
     needed = atlas.needed_similarity(lines, np.bincount(codes))
     found["unlike"] = found["similarity"] < (needed if rules.min_similarity is None else rules.min_similarity)

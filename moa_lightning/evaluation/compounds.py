@@ -10,8 +10,9 @@ from moa_lightning.screen.screen import group_codes
 
 
 def compound_calls(treatments: pd.DataFrame, design: Design, classes: list[str]) -> pd.DataFrame:
-    """The active doses decide, each weighing as its distance from the controls, so that a faint dose that is
-    like nothing does not outvote a strong one. A compound with none is toxic if any dose is, else inactive.
+    """The likeliest of the classes that its doses got, each dose weighing as its distance from the controls.
+
+    With no class at any dose, a compound is unknown if any dose is, or else toxic, or else inactive.
     """
     keys = ["cell_line", design.perturbation]
     doses = treatments.dropna(subset=design.perturbation).reset_index(drop=True)
@@ -30,7 +31,7 @@ def compound_calls(treatments: pd.DataFrame, design: Design, classes: list[str])
     best = np.where(offered, probabilities.fillna(0), -1).argmax(axis=1)
     verdict = np.select(
         [
-            (for_class > 0) & (for_class >= total(weight * (call == UNKNOWN))),
+            for_class > 0,
             *((total(call == reason) > 0).to_numpy(bool) for reason in (UNKNOWN, TOXIC, INACTIVE)),
         ],
         [np.array(classes, dtype=object)[best], UNKNOWN, TOXIC, INACTIVE],

@@ -13,7 +13,7 @@ from filelock import FileLock
 from moa_lightning.errors import UserError
 from moa_lightning.evaluation import calls
 from moa_lightning.evaluation.profiles import well_profiles
-from moa_lightning.evaluation.replicates import embedding_table
+from moa_lightning.evaluation.replicates import as_plain, embedding_table
 from moa_lightning.evaluation.voting import group_means, level_codes, pool, pool_logits, shared_metadata
 from moa_lightning.files import read_json, whole, write_json
 from moa_lightning.models.interface import Model, Prediction
@@ -80,53 +80,57 @@ def _results(
     view: Screen, found: Prediction, model: Model, temperatures: dict[str, float], embed: str
 ) -> tuple[dict[str, pd.DataFrame], dict[str, np.ndarray]]:
     view = _own_columns(view)
-    # A row with no values at all would pass for a control.
-    has_values = np.ones(len(view), bool)
-    if view.features is not None:
-        has_values = ~np.isnan(view.features.to_numpy()).all(axis=1)
-    absent = _absent_images(view, has_values)
-    view, logits, embeddings = view.take(has_values), found.logits[has_values], found.embeddings[has_values]
-    n_fields = _field_counts(view, absent)
-    if not len(view):
-        raise UserError(
-            f"Plate {absent['plate'].iloc[0]} has no feature values. Leave it out with data.exclude=."
-        )
-
-    wells, profiles = well_profiles(view, embeddings)
+    wells, profiles = well_profiles(view, found.embeddings)
     codes = group_codes(view.metadata, WELL)
-    arrays = {"profiles": profiles, "n_rows": np.bincount(codes)}
+    # A row with no values at all would pass for a control.
+    blank = np.zeros(len(view), bool) if view.features is None else np.isnan(view.features.to_numpy()).all(1)
+    blank_wells = np.bincount(codes, ~blank) == 0
+    arrays = {"profiles": profiles, "n_rows": np.bincount(codes) * ~blank_wells}
     tables = {"well": wells.metadata}
     if model.classes:
-        tables = pool(view, logits, model.classes, model.pooling, temperatures)
+        tables = pool(view, found.logits, model.classes, model.pooling, temperatures)
         del tables["treatment"]
         answers = ["predicted", *(f"p_{name}" for name in model.classes)]
         tables["well"] = wells.metadata.join(tables["well"][answers])
-        arrays["logits"] = pool_logits(logits, codes, model.pooling)[0]
-        arrays["votes"] = group_means(logits.argmax(axis=1)[:, None] == np.arange(logits.shape[1]), codes)
+        if blank.any():
+            tables[view.level].loc[blank, answers] = np.nan
+            tables["well"].loc[blank_wells, answers] = np.nan
+        arrays["logits"] = pool_logits(found.logits, codes, model.pooling)[0]
+        chosen = found.logits.argmax(axis=1)[:, None] == np.arange(len(model.classes))
+        arrays["votes"] = group_means(chosen, codes)
     if embed != "well":
-        level, codes = next((pair for pair in level_codes(view) if pair[0] == embed), next(level_codes(view)))
-        rows = shared_metadata(view.metadata, codes, WELL if level == "well" else IMAGE)
-        tables["embeddings"] = embedding_table(rows, group_means(embeddings, codes).astype(np.float32))
+        level, groups = next(
+            (pair for pair in level_codes(view) if pair[0] == embed), next(level_codes(view))
+        )
+        rows = shared_metadata(view.metadata, groups, WELL if level == "well" else IMAGE)
+        tables["embeddings"] = embedding_table(rows, group_means(found.embeddings, groups).astype(np.float32))
+    tables = {name: as_plain(table) for name, table in tables.items()}
 
-    for level, keys in {"image": IMAGE, "well": WELL}.items():
-        if level in tables:
-            table = tables[level]
-            empty = absent[~_is_among(absent, table, keys)].drop_duplicates(keys)
-            empty = empty[[name for name in table if name in empty]].assign(n_cells=0)
-            tables[level] = pd.concat([as_plain(table), as_plain(empty)], ignore_index=True)
-    tables["well"]["n_fields"] = tables["well"]["well"].map(n_fields).astype(float).fillna(0)
+    _add_empty_fields(tables, view)
     extra = len(tables["well"]) - len(wells)
-    arrays = {
-        name: np.concatenate([rows, np.zeros_like(rows, shape=(extra, *rows.shape[1:]))])
-        for name, rows in arrays.items()
-    }
-    arrays["profiles"][len(wells) :] = np.nan
-    return {name: as_plain(table) for name, table in tables.items()}, arrays
+    arrays = {name: np.insert(rows, [len(rows)] * extra, 0, axis=0) for name, rows in arrays.items()}
+    arrays["profiles"][arrays["n_rows"] == 0] = np.nan
+    return tables, arrays
 
 
-def as_plain(table: pd.DataFrame) -> pd.DataFrame:
-    """Categories as text, since each plate has its own."""
-    return table.astype(dict.fromkeys(table.select_dtypes(exclude=["number", "bool"]), "string"))
+def _add_empty_fields(tables: dict[str, pd.DataFrame], view: Screen) -> None:
+    """Rows for the images and wells that were taken but have no row, and each well's `n_fields`.
+
+    That counts the fields in which cells were looked for, so no spoiled ones. In a table of wells it is 1.
+    """
+    keys = ["well"] if view.level == "well" else ["well", "site"]
+    counted = _names(view.metadata, keys).unique()
+    if view.fields is not None and len(absent := view.fields[~_names(view.fields, keys).isin(counted)]):
+        spoiled = absent["left_out"].astype(bool) if "left_out" in absent else False
+        empty = absent["n_cells"].eq(0).to_numpy(bool, na_value=False) & ~np.asarray(spoiled)
+        counted = counted.append(_names(absent[empty], keys).unique())
+        of_wells = absent[~absent["well"].isin(view.metadata["well"].unique())].drop_duplicates("well")
+        for level, rows in {"image": absent, "well": of_wells}.items():
+            if level in tables and len(rows):
+                rows = as_plain(rows.filter(items=tables[level].columns)).assign(n_cells=0)
+                tables[level] = pd.concat([tables[level], rows], ignore_index=True)
+    n_fields = counted.get_level_values("well").value_counts()
+    tables["well"]["n_fields"] = n_fields.reindex(tables["well"]["well"], fill_value=0).to_numpy(float)
 
 
 def _own_columns(view: Screen) -> Screen:
@@ -136,27 +140,5 @@ def _own_columns(view: Screen) -> Screen:
     return replace(view, metadata=view.metadata.rename(columns={name: f"input_{name}" for name in taken}))
 
 
-def _absent_images(view: Screen, has_values: np.ndarray) -> pd.DataFrame:
-    """Those that were taken but give no row. `counted` ones were empty; the others are spoiled."""
-    blank = view.metadata[~has_values]
-    blank = blank.assign(counted=blank["n_cells"].eq(0).fillna(False) if "n_cells" in blank else False)
-    if view.fields is None:
-        return blank
-    fields = view.fields[~_is_among(view.fields, view.metadata, WELL if view.level == "well" else IMAGE)]
-    spoiled = fields["left_out"].astype(bool) if "left_out" in fields else False
-    counted = fields["n_cells"].eq(0).fillna(False) & ~np.asarray(spoiled)
-    return pd.concat([as_plain(blank), as_plain(fields.assign(counted=counted))], ignore_index=True)
-
-
-def _field_counts(view: Screen, absent: pd.DataFrame) -> pd.Series:
-    """By well: in how many fields its cells were counted. A table of wells is taken as one field each."""
-    keys = WELL if view.level == "well" else IMAGE
-    images = [view.metadata[keys].drop_duplicates(), absent.loc[absent["counted"].astype(bool), keys]]
-    return pd.concat(map(as_plain, images)).drop_duplicates()["well"].value_counts()
-
-
-def _is_among(table: pd.DataFrame, other: pd.DataFrame, keys: list[str]) -> np.ndarray:
-    names = [
-        pd.MultiIndex.from_frame(as_plain(each[keys])) for each in (table, other[keys].drop_duplicates())
-    ]
-    return names[0].isin(names[1])
+def _names(table: pd.DataFrame, keys: list[str]) -> pd.MultiIndex:
+    return pd.MultiIndex.from_arrays([table[key].to_numpy(object) for key in keys], names=keys)

@@ -1,22 +1,19 @@
 """Going through a screen plate by plate, each with the controls of its cell line."""
 
 import hashlib
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from moa_lightning.errors import UserError, listing
+from moa_lightning.errors import UserError
 from moa_lightning.features.reference import report_borrowing
 from moa_lightning.files import digest
 from moa_lightning.models.interface import Model, Prediction
 from moa_lightning.screen.blocks import stack_tables
 from moa_lightning.screen.design import WELL
-from moa_lightning.screen.screen import Screen, group_codes
-
-log = logging.getLogger(__name__)
+from moa_lightning.screen.screen import Screen, first_rows, group_codes
 
 MOST_HELD = 2**26  # feature values kept in memory; a larger table is read a second time
 
@@ -41,11 +38,12 @@ class Plates:
         for rows in self._each():
             held += 0 if rows.features is None else rows.features.size
             line, name = (str(rows.metadata[column].iloc[0]) for column in ("cell_line", "plate"))
-            controls = rows.take(rows.is_control & model.uses_controls)
+            of_controls = rows.is_control
+            controls = rows.take(of_controls & model.uses_controls)
             self.plates.append(Plate(line, name, _digest(rows), controls, rows if held < MOST_HELD else None))
-            wells = rows.take(np.unique(group_codes(rows.metadata, WELL), return_index=True)[1])
-            places.append(wells.metadata[[*WELL, "batch"]])
-            is_control.append(wells.is_control)
+            wells = first_rows(group_codes(rows.metadata, WELL))
+            places.append(rows.metadata[[*WELL, "batch"]].iloc[wells])
+            is_control.append(of_controls[wells])
         if not self.plates:
             raise UserError("data.path holds no cells to predict.")
         if model.uses_controls:
@@ -100,16 +98,8 @@ class Plates:
         ends = np.cumsum([len(view) for view in views])
         found = self._model.predict(_stack([*views, others] if len(others) else views), np.arange(ends[-1]))
         for (plate, view), end in zip(batch, ends, strict=True):
-            _warn_of_blanks(plate, view, controls)
             rows = slice(end - len(view), end)
             yield plate, view, Prediction(found.logits[rows], found.embeddings[rows])
-
-
-def _warn_of_blanks(plate: Plate, view: Screen, controls: Screen) -> None:
-    if view.features is not None and controls.features is not None:
-        blank = view.features.isna().all() & controls.features.notna().any()
-        if blank.any():
-            log.warning(f"Plate {plate.name} has no values of {listing(blank.index[blank], 5)}.")
 
 
 def _stack(screens: list[Screen]) -> Screen:

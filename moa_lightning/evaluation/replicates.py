@@ -14,10 +14,15 @@ MOST_CONTROLS, MOST_REPLICATES = 128, 32  # wells; the work is replicates × (re
 NULL_SIZE = 10_000
 
 
+def as_plain(table: pd.DataFrame) -> pd.DataFrame:
+    """With categories as text: each plate has its own, and other tools trip over unused ones."""
+    loose = [name for name, kind in table.dtypes.items() if kind.name in ("category", "object")]
+    return table.assign(**{name: table[name].astype("string") for name in loose})
+
+
 def embedding_table(metadata: pd.DataFrame, embeddings: np.ndarray) -> pd.DataFrame:
     """pycytominer finds metadata by `Metadata_`, and features by a compartment's name."""
-    text = metadata.select_dtypes(exclude=["number", "bool"]).columns
-    plain = metadata.astype(dict.fromkeys(text, "string")).reset_index(drop=True)
+    plain = as_plain(metadata).reset_index(drop=True)
     names = [f"Cells_Embedding_{number:04d}" for number in range(embeddings.shape[1])]
     return pd.concat(
         [

@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 
 from moa_lightning.features.reference import control_means, control_medians, rows_by_group
+from moa_lightning.screen.aggregate import group_medians
 from moa_lightning.screen.design import WELL
 from moa_lightning.screen.screen import Screen, group_codes
 
@@ -137,14 +138,17 @@ def finite(values: np.ndarray) -> np.ndarray:
 
 
 def column_medians(values: np.ndarray) -> np.ndarray:
-    return pd.DataFrame(values).median().to_numpy(np.float32)
+    if not len(values):
+        return np.full(values.shape[1], np.nan, np.float32)
+    return group_medians(values.T, np.zeros(len(values), int))[0]
 
 
 def spread(centred: np.ndarray) -> np.ndarray:
     """Each column's robust SD about zero; its mean deviation if most values are zero; NaN if all are."""
-    deviations = pd.DataFrame(np.abs(centred))
-    robust, mean = MAD_TO_SD * deviations.median(), np.sqrt(np.pi / 2) * deviations.mean()
-    return robust.where(robust > 0, mean).where(mean > 0).to_numpy(np.float32)
+    deviations = np.abs(centred)
+    found = MAD_TO_SD * column_medians(deviations)
+    found[found == 0] = np.sqrt(np.pi / 2) * np.nanmean(deviations[:, found == 0], axis=0)
+    return np.where(found > 0, found, np.nan).astype(np.float32)
 
 
 def _trust(centred: np.ndarray) -> np.ndarray:

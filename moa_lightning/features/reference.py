@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from moa_lightning.errors import UserError, listing
 from moa_lightning.screen.design import PLATE, WELL
-from moa_lightning.screen.screen import group_codes
+from moa_lightning.screen.screen import group_codes, rows_by_code
 
 log = logging.getLogger(__name__)
 
@@ -121,8 +121,7 @@ def report_borrowing(metadata: pd.DataFrame, is_control: np.ndarray) -> None:
 
 def rows_by_group(codes: np.ndarray) -> list[np.ndarray]:
     """The positions of each group's rows, in the order of the codes."""
-    order = np.argsort(codes, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(codes) else []
+    return list(rows_by_code(codes).values())
 
 
 def _medians(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -43,17 +43,24 @@ class DropCorrelated(_Selector):
         self.threshold = threshold
 
     def fit(self, values: np.ndarray, y: Any = None) -> Self:
-        table = pd.DataFrame(values, dtype=np.float64)
-        self.n_features_in_ = table.shape[1]
-        present = table.notna().to_numpy(np.float64)
-        centred = (table - table.mean()).fillna(0).to_numpy()
-        # Sums over the rows that have both features: DataFrame.corr's result, by matrix products.
-        with np.errstate(all="ignore"):
-            counts, sums = present.T @ present, centred.T @ present
-            squares = (centred**2).T @ present - sums**2 / counts
-            correlation = (centred.T @ centred - sums * sums.T / counts) / np.sqrt(squares * squares.T)
-        alike = np.abs(correlation) > self.threshold
+        values = np.asarray(values)
+        self.n_features_in_ = values.shape[1]
+        alike = np.abs(_correlations(values)) > self.threshold
         self.keep_ = np.zeros(self.n_features_in_, bool)
-        for feature in np.argsort(-present.sum(0), kind="stable"):
-            self.keep_[feature] = not alike[feature, self.keep_].any()
+        for feature in np.argsort(np.isnan(values).sum(axis=0), kind="stable"):
+            self.keep_[feature] = not (alike[feature] & self.keep_).any()
         return self
+
+
+def _correlations(values: np.ndarray) -> np.ndarray:
+    """`DataFrame.corr`, by matrix products: over the rows that have both features."""
+    present = ~np.isnan(values)
+    with np.errstate(all="ignore"):
+        centred = np.where(present, values - np.nansum(values, axis=0, dtype=float) / present.sum(axis=0), 0)
+        if present.all():
+            scaled = (centred / np.linalg.norm(centred, axis=0)).astype(np.float32)
+            return scaled.T @ scaled
+        ones = present.astype(float)
+        counts, sums = ones.T @ ones, centred.T @ ones
+        squares = (centred**2).T @ ones - sums**2 / counts
+        return (centred.T @ centred - sums * sums.T / counts) / np.sqrt(squares * squares.T)

@@ -199,6 +199,7 @@ class Estimator:
         needed[rows] = True
         screen = screen.take(needed)
         values = self._values(screen)
+        self._warn_of_blanks(values, screen)
         for step in self._profile:
             values = step.transform(values, **_context(step, screen))
         return values[np.cumsum(needed)[rows] - 1].astype(np.float32, copy=False)
@@ -212,6 +213,16 @@ class Estimator:
                 f"trained on: {listing(missing, 8)}. Measure it the same way, or train on those that it has."
             )
         return finite(screen.features[self.features].to_numpy())
+
+    def _warn_of_blanks(self, values: np.ndarray, screen: Screen) -> None:
+        if np.isnan(values).any():
+            blank = pd.DataFrame(np.isnan(values), columns=self.features)
+            blank = blank.groupby(screen.metadata["plate"].to_numpy()).all()
+            if blank.any(axis=None):
+                log.warning(
+                    f"Plate {listing(blank.index[blank.any(axis=1)], 5)} has no values at all of "
+                    f"{listing(blank.columns[blank.any()], 5)}. They are taken to be like the controls'."
+                )
 
     def _logits(self, embeddings: np.ndarray) -> np.ndarray:
         for step in self._steps:

@@ -178,7 +178,8 @@ def test_strong_doses_outweigh_faint_ones():
         return compound_calls(table, Design(), ["a", "b"])["call"].item()
 
     assert call(("unknown", 2), ("a", 2), ("b", 6), ("toxic", 30)) == "b"
-    assert call(("a", 2), ("unknown", 6)) == "unknown"
+    assert call(("a", 2), ("unknown", 6)) == "a"
+    assert call(("toxic", 9), ("unknown", 6)) == "unknown"
     assert call(("inactive", 1), ("toxic", 5)) == "toxic"
     assert call(("too_few_cells", 1), ("inactive", 1)) == "inactive"
 

@@ -145,10 +145,11 @@ def test_whitening_nothing_is_harmless():
     assert np.isfinite(whitening(np.zeros((3, 3)), 0.1)).all()
 
 
-def test_selection_leaves_no_constant_feature_and_no_correlated_pair():
+@pytest.mark.parametrize("missing", [0, 0.05])
+def test_selection_leaves_no_constant_feature_and_no_correlated_pair(missing):
     random = np.random.default_rng(0)
     values = random.normal(size=(80, 4)) @ random.normal(size=(4, 30)) + 0.1 * random.normal(size=(80, 30))
-    values[random.random(values.shape) < 0.05], values[:, 3] = np.nan, 7
+    values[random.random(values.shape) < missing], values[:, 3] = np.nan, 7
     assert np.flatnonzero(~DropUninformative().fit(values).get_support()).tolist() == [3]
     values = np.delete(values, 3, axis=1)
     kept = DropCorrelated(0.9).fit(values).get_support()
