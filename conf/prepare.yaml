@@ -13,7 +13,7 @@ plate: null           # names the plate, or picks one where the files name their
 time: null            # the time point to use, where there are several
 pixel_size: null      # µm, where the files do not say
 crop: null            # cell (a new store's default), paper or tiles
-crop_width: null      # µm; 72 by default
+crop_width: null      # µm; 80 by default
 crop_size: null       # stored pixels; 96 by default, and 64 for coarse images
 centres: null         # a table of nucleus centres, in place of detection
 illumination: true    # even out the light across the field
@@ -41,7 +41,7 @@ hydra:
       nuclei=      the nuclear channel (DNA)
       plate=       names the plate, or picks one where the files name theirs
       pixel_size=  in µm, where the files do not say
-      crop=        cell (72 µm around each nucleus), paper (300 pixels) or tiles
+      crop=        cell (80 µm around each nucleus), paper (300 pixels) or tiles
       like=        a run or a store: cut crops as they were cut for it
       out=         the store; the same command finishes an interrupted job
       job=         a YAML file that holds any of these keys

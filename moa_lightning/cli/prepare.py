@@ -5,7 +5,7 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from moa_lightning.cli.data import data_arguments
+from moa_lightning.cli.data import as_tuple, check_files, data_arguments
 from moa_lightning.cli.launch import launch
 from moa_lightning.cli.output import in_sweep, new_folder, plain
 from moa_lightning.errors import UserError
@@ -22,13 +22,16 @@ def prepare(cfg: DictConfig) -> None:
     keys = _checked(plain(cfg))
     out = new_folder("prepare").with_suffix(".zarr") if cfg.out is None else Path(cfg.out).expanduser()
     data = data_arguments(cfg.data)
+    check_files(data, {})
 
     from moa_lightning.prepare.plates import PlateMaps
 
     shared = {key: keys[key] for key in SHARED}
     if in_sweep() and isinstance(keys["plate"], str):
         shared["plate"] = [keys["plate"]]  # picks, where one name alone might rename
-    shared["platemaps"] = PlateMaps([Path(path).expanduser() for path in data["platemap"]], data["columns"])
+    shared["platemaps"] = PlateMaps(
+        data["platemap"], data["columns"], as_tuple(data["exclude"]), data["design"]
+    )
     if keys["images"] is not None:
         from moa_lightning.prepare.images import prepare_images
 
@@ -36,7 +39,7 @@ def prepare(cfg: DictConfig) -> None:
     else:
         from moa_lightning.prepare.precut import import_crops
 
-        store = import_crops(keys["crops"], keys["cells"], out, label=data["design"].label, **shared)
+        store = import_crops(keys["crops"], keys["cells"], out, **shared)
     if store is not None:
         plates = store.plates()
         console.print(
@@ -45,6 +48,10 @@ def prepare(cfg: DictConfig) -> None:
 
 
 def _checked(keys: dict[str, Any]) -> dict[str, Any]:
+    if keys["data"]["path"] is not None:
+        raise UserError(
+            "moa-prepare reads images= or crops=, and writes the store at out=. Leave out data.path=."
+        )
     for key in PATHS:
         if keys[key] is not None:
             if not isinstance(keys[key], str):

@@ -13,6 +13,7 @@ from moa_lightning.prepare.imaged import FIELD, ImagedPlate
 from moa_lightning.prepare.names import plain_numbers
 from moa_lightning.screen.columns import recognise
 from moa_lightning.screen.tables import read_table
+from moa_lightning.screen.values import decimal_mark, to_number
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +90,9 @@ def _points(table: pd.DataFrame, path: Path) -> np.ndarray:
             f"{path} needs the columns x and y, Location_Center_X and _Y, or centroid-0 and -1. "
             f"It has: {listing(table.columns, 12)}."
         )
-    points = table[[y[0], x[0]]].apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
+    texts = table[[y[0], x[0]]].astype("string").fillna("").to_numpy().ravel().tolist()
+    mark = decimal_mark(texts)
+    points = np.array([to_number(text, mark, str(path)) for text in texts], float).reshape(-1, 2)
     if (bad := ~np.isfinite(points).all(axis=1)).any():
         raise UserError(
             f"{path} has no number for {x[0]} or {y[0]} in row {listing(np.flatnonzero(bad) + 1, 5)}."

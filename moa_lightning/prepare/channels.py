@@ -1,10 +1,13 @@
 """Which of the source's channels are kept, and under what names."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 
 from moa_lightning.errors import UserError, listing, not_among
 from moa_lightning.screen.store import check_channels
+
+log = logging.getLogger(__name__)
 
 # The names in the source's order, or each name with its number (from 1) or its name in the source.
 Channels = Sequence[str] | Mapping[str, int | str] | None
@@ -18,6 +21,8 @@ def choose_channels(asked: Channels, found: Mapping[int, str]) -> dict[str, int]
         chosen = [(name, number) for number, name in found.items()]
     elif isinstance(asked, Mapping):
         chosen = [(str(name), _number(name, source, found)) for name, source in asked.items()]
+    elif all(str(name).casefold() in map(str.casefold, found.values()) for name in asked):
+        chosen = [(str(name), _number(name, name, found)) for name in asked]
     elif len(asked) == len(found):
         chosen = list(zip(map(str, asked), found, strict=True))
     else:
@@ -31,7 +36,21 @@ def choose_channels(asked: Channels, found: Mapping[int, str]) -> dict[str, int]
         raise UserError(
             f"channels= names channel {listing(twice)} twice. The images have: {describe(found)}."
         )
+    _check_stain(dict(chosen), found, by_order=not isinstance(asked, Mapping))
     return dict(chosen)
+
+
+def _check_stain(chosen: dict[str, int], found: Mapping[int, str], by_order: bool) -> None:
+    """Where the source names its DNA stain, the user's DNA had better be that channel."""
+    stained = {number: name for number, name in found.items() if DNA_STAIN.search(name)}
+    for name, number in chosen.items():
+        if stained and DNA_STAIN.fullmatch(name) and number not in stained:
+            said = f"channels= takes {describe({number: found[number]})} for {name}, but the files call {describe(stained)} a DNA stain."
+            if by_order:
+                raise UserError(
+                    f"{said} Give each channel's number, as in 'channels={{{name}:{min(stained)}}}'."
+                )
+            log.warning(said)
 
 
 def in_order_of(chosen: dict[str, int], names: Sequence[str], other: str) -> dict[str, int]:

@@ -9,11 +9,12 @@ import numpy as np
 from moa_lightning.errors import UserError, not_among
 from moa_lightning.prepare.like import Template
 from moa_lightning.screen.crops import Geometry
+from moa_lightning.screen.store import MAX_CROP_SIZE
 
 log = logging.getLogger(__name__)
 
 MODES = ("cell", "paper", "tiles")
-CELL_WIDTH = 72.0  # µm: holds a spread epithelial cell
+CELL_WIDTH = 80.0  # µm: holds a spread epithelial cell
 NUCLEUS_RADIUS = 6.5  # µm: gives a scale to images that state none
 PAPER_SIZE = 300
 OTHER_SCALE = 1.6  # cell lines' nuclei differ by less than this; objectives and binnings by more
@@ -35,8 +36,10 @@ class Cut:
             raise not_among("crop", self.mode, "a way of cutting", MODES)
         if self.mode == "paper" and (self.width or self.size):
             raise UserError("crop=paper is always 300×300 pixels. Leave out crop_width= and crop_size=.")
-        if self.size is not None and (self.size != int(self.size) or self.size < 8):
-            raise UserError(f"crop_size={self.size} should be a whole number of pixels, 8 or more.")
+        if self.size is not None and self.size not in range(8, MAX_CROP_SIZE + 1):
+            raise UserError(
+                f"crop_size={self.size} should be a whole number, at least 8 and at most {MAX_CROP_SIZE}."
+            )
 
 
 def new_geometry(base: Geometry, cut: Cut, pixel_size: float | None, radius: Radius) -> Geometry:
@@ -58,8 +61,8 @@ def new_geometry(base: Geometry, cut: Cut, pixel_size: float | None, radius: Rad
                 "or give pixel_size= in µm."
             )
         size = int(cut.size or (96 if width >= 88 else 64))
-        # Within a tenth, the pixels are worth more as they are than at the exact width.
-        zoom = 1.0 if not pixel_size and abs(size / width - 1) < 0.1 else size / width
+        # A width taken from the nuclei is rough, so pixels that nearly fit are kept as they are.
+        zoom = 1.0 if not pixel_size and 0.9 < size / width < 1.3 else size / width
     if pixel_size:
         return replace(base, size=(size, size), pixel_size=round(pixel_size / zoom, 6), cut={"mode": mode})
     scale = {"zoom": round(zoom, 6), "nucleus_radius": measured and round(measured, 2)}

@@ -114,7 +114,7 @@ def _numbered_channels(files: pd.DataFrame) -> pd.DataFrame:
 
 
 def _completed(files: pd.DataFrame) -> pd.DataFrame:
-    absent = {name: None for name in TEXT} | {"channel": 0, "frame": -1, "pixel_size": float("nan")}
+    absent = dict.fromkeys(TEXT) | {"channel": 0, "frame": -1, "pixel_size": float("nan")}
     files = files.assign(**{name: value for name, value in absent.items() if name not in files})
     files = files.astype(dict.fromkeys(TEXT, "string"))
     return files.assign(site=files["site"].fillna("1"))
@@ -160,12 +160,12 @@ def _splits_a_plate(files: pd.DataFrame, folders: pd.Series) -> bool:
     """Whether these are folders for each well, channel or site, not for each plate."""
     if folders.nunique() == 1:
         return False
-    parts = files[files.columns.intersection(["well", "channel", "site"])]
-    one_each = (parts.groupby(folders).nunique().max() == 1) & (parts.nunique() > 1)
-    if one_each.get("channel") or one_each["site"]:
+    if (
+        "channel" in files
+        and files["channel"].groupby(folders).nunique().max() == 1 < files["channel"].nunique()
+    ):
         return True
-    wells = files["well"].groupby(folders).first()
-    names = pd.Series([PurePosixPath(place).name for place in wells.index], dtype="string")
-    return bool(one_each["well"]) and list(
-        normalise_wells(names.str.replace(r"(?i)^well[ _]?", "", regex=True))
-    ) == list(wells)
+    names = folders.drop_duplicates().str.replace(r".*/", "", regex=True)
+    wells = normalise_wells(names.str.replace(r"(?i)^well[ _]?", "", regex=True))
+    sites = names.str.fullmatch(r"(?i)(?:site|field|s|f|z|zstep|plane)[ _-]?\d+")
+    return bool(sites.all() or wells.eq(files.loc[names.index, "well"]).all())

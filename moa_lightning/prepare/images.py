@@ -17,10 +17,10 @@ from moa_lightning.prepare.imaged import ImagedPlate, imaged_plates
 from moa_lightning.prepare.like import Template, find_template
 from moa_lightning.prepare.pixels import stored_type
 from moa_lightning.prepare.plate_job import PlateJob, nucleus_radius
-from moa_lightning.prepare.plates import Identity, PlateMaps, Plates, still_to_add
+from moa_lightning.prepare.plates import Identity, PlateMaps, Plates, add_plates
 from moa_lightning.prepare.survey import log_left_out, log_survey
 from moa_lightning.screen.crops import Geometry
-from moa_lightning.screen.store import Store
+from moa_lightning.screen.store import PlateWriter, Store
 
 log = logging.getLogger(__name__)
 
@@ -53,12 +53,12 @@ def prepare_images(
     export = open_export(Path(images), pattern, platemaps.columns)
     plates = imaged_plates(export, plate, time, pixel_size)
     log_survey(export.layout, plates)
-    fields = platemaps.join(pd.concat([each.fields for each in plates], ignore_index=True))
+    plates, tables = _described(plates, platemaps)
     given = centres_by_field(Path(centres), plates, platemaps.columns) if centres else None
     if dry_run and channels is None:
         return None
 
-    chosen = {each.name: _kept_channels(channels, each, template, plates[0]) for each in plates}
+    chosen = _kept_channels(channels, plates, template)
     mode = cut.mode or (template.geometry.cut.get("mode") if template else None)
     stain = _stain(
         nuclei, plates[0], chosen[plates[0].name], template, needed=not centres and mode != "tiles"
@@ -70,41 +70,55 @@ def prepare_images(
     base = Geometry(tuple(chosen[plates[0].name]), (0, 0), dtype, nuclei=stain)
     store, geometry = _open_store(out, base, cut, template, plates, radius)
 
-    rows_of = fields.groupby("plate", observed=True).indices
-    tables = [fields.iloc[rows_of[each.name]].reset_index(drop=True) for each in plates]
     identities = []
     for each, table in zip(plates, tables, strict=True):
-        points = given and [found.tolist() for found in given[each.name]]
+        points = given and [found.tobytes().hex() for found in given[each.name]]
         settings = [chosen[each.name], each.pixel_size, each.time, illumination, keep_flagged, points]
         identities.append(Identity.of(table, each.fingerprint(), settings))
-    wanted = still_to_add(store, identities)
 
-    for each, table, identity, new in zip(plates, tables, identities, wanted, strict=True):
-        if not new:
-            continue
+    def write(number: int, writer: PlateWriter) -> None:
+        each, table = plates[number], tables[number]
         zoom = zoom_for(geometry, each.name, each.pixel_size, radius[each.name])
-        scale = Scale(
-            zoom, each.shape, None if pixel_size or not each.header else each.header.optics.pixel_size
-        )
-        opened = each.open_fields(chosen[each.name])
-        job = PlateJob(table, opened, geometry, scale, given and given[each.name], illumination, keep_flagged)
-        with store.add_plate(*identity.key) as writer:
-            job.write(writer)
+        stated = each.header.optics.pixel_size if each.header and not pixel_size else None
+        fields, points = each.open_fields(chosen[each.name]), given[each.name] if given else None
+        scale = Scale(zoom, each.shape, stated)
+        PlateJob(table, fields, geometry, scale, points, illumination, keep_flagged).write(writer)
         log.info(f"Plate {each.name}: {writer.n_cells:,} cells from {len(table):,} fields.")
+
+    add_plates(store, identities, write)
     log_left_out(store, identities)
     return store
 
 
+def _described(
+    plates: list[ImagedPlate], platemaps: PlateMaps
+) -> tuple[list[ImagedPlate], list[pd.DataFrame]]:
+    """The plates without their excluded fields, and for each the metadata of the others."""
+    fields = pd.concat([plate.fields for plate in plates], keys=range(len(plates)))
+    kept, tables = [], []
+    for number, rows in platemaps.join(fields).groupby(level=0):
+        plate = plates[number]
+        kept.append(replace(plate, fields=plate.fields.loc[rows.index.get_level_values(1)]))
+        tables.append(rows.reset_index(drop=True))
+    return kept, tables
+
+
 def _kept_channels(
-    asked: Channels, plate: ImagedPlate, template: Template | None, first: ImagedPlate
-) -> dict[str, int]:
-    try:
-        chosen = choose_channels(asked, plate.channels)
-        if template:
-            return in_order_of(chosen, template.geometry.channels, template.name)
-        return in_order_of(chosen, list(choose_channels(asked, first.channels)), f"Plate {first.name}")
-    except UserError as error:
-        raise UserError(f"Plate {plate.name}: {error}") from None
+    asked: Channels, plates: list[ImagedPlate], template: Template | None
+) -> dict[str, dict[str, int]]:
+    """For each plate, the store's channels and their numbers on that plate."""
+    kept = {}
+    names, owner = (
+        (template.geometry.channels, template.name) if template else ((), f"Plate {plates[0].name}")
+    )
+    for plate in plates:
+        try:
+            chosen = choose_channels(asked, plate.channels)
+            names = names or tuple(chosen)
+            kept[plate.name] = in_order_of(chosen, names, owner)
+        except UserError as error:
+            raise UserError(f"Plate {plate.name}: {error}") from None
+    return kept
 
 
 def _stain(

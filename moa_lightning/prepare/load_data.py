@@ -46,7 +46,10 @@ def read_load_data(path: Path, columns: Mapping[str, str]) -> tuple[pd.DataFrame
     for axis, names in {"z": Z, "time": TIME}.items():
         fields[axis] = next((plain_numbers(by_name[name]) for name in names if name in by_name), None)
     if "imageresolutionx" in by_name:  # metres
-        fields["pixel_size"] = pd.to_numeric(by_name["imageresolutionx"], errors="coerce").astype(float) * 1e6
+        sizes = (
+            by_name["imageresolutionx"].astype("string").str.replace(",", ".")
+        )  # no thousands in so little
+        fields["pixel_size"] = pd.to_numeric(sizes, errors="coerce").astype(float) * 1e6
     paths = [_paths(given) for given in channels.values()]
     fields["site"] = plain_numbers(fields["site"]) if "site" in fields else _sites(fields, paths[0])
     files = pd.concat(

@@ -16,6 +16,7 @@ from moa_lightning.screen.wells import normalise_wells, wells_at
 GROUPS = ("plate", "well", "row", "column", "site", "channel", "z", "time")
 
 _WELL = r"(?P<well>[A-Z]{1,2}\d{2})"
+_NO_SITE = r"(?!(?<=[A-Z]\d\d_)s\d\d_w)"  # in B02_s10_w1, s10 is not the well
 _GUID = r"[0-9A-F]{8}(?:-[0-9A-F]{4}){3}-[0-9A-F]{12}"
 
 # Each is matched against a whole file name, less its suffix. The one that fits most files is used.
@@ -26,8 +27,8 @@ LAYOUTS = {
     "IN Cell": r"(?:(?P<prefix>.*)_)?(?P<row>[A-Z]{1,2}) - (?P<column>\d+)\((?:fld (?P<site>\d+) ?)?"
     r"(?:wv (?P<channel>.+?))?(?: z (?P<z>\d+))?(?:[ -]+time (?P<time>\d+)[^)]*)?\)",
     "Cellomics": rf"(?P<plate>.+)_{_WELL}f(?P<site>\d+)(?P<channel>d\d+)",
-    "ImageXpress": rf"(?:(?P<prefix>.*)_)?{_WELL}(?=_[sw]\d)(?:_s(?P<site>\d+?))?(?:_w(?P<channel>\d))?"
-    rf"(?:{_GUID})?",
+    "ImageXpress": rf"(?:(?P<prefix>.*)_)?{_NO_SITE}{_WELL}(?=_[sw]\d)"
+    rf"(?:_s(?P<site>\d+?))?(?:_w(?P<channel>\d))?(?:{_GUID})?",
 }
 
 # What the folders say, where the file's name does not. These are searched for in the folder's whole path.

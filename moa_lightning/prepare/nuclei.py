@@ -5,7 +5,7 @@ few pixels, and every length in it is a multiple of the radius, so magnification
 come from the field's own histogram and noise, so gain and bit depth do not matter either.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -13,9 +13,11 @@ from scipy.spatial import KDTree
 
 from moa_lightning.prepare.pixels import blur, resample
 
-WORKING_RADIUS = 4.5  # pixels
-FIRST_PASS_SIDE = 1100  # larger fields are binned for the first pass
+WORKING_RADIUS = 5.5  # pixels
+FIRST_PASS_SIDE = 1400  # larger fields are binned for the first pass
 FIRST_PASS_REACH = 42  # pixels: it takes anything wider than twice this for background
+FAINTEST = 0.03  # of the background: uneven light leaves ripples below this
+SHEET = 20  # nuclei that run together
 FEW = 10  # a field with fewer objects cannot tell on its own whether they are nuclei or dirt
 
 
@@ -24,61 +26,88 @@ class Nuclei:
     centres: np.ndarray  # n × (y, x), in the image's pixels
     radii: np.ndarray  # of the largest disc that fits inside each
     heights: np.ndarray  # brightness above the background
+    backgrounds: np.ndarray
 
     def __len__(self) -> int:
         return len(self.centres)
 
     def take(self, rows: np.ndarray) -> "Nuclei":
-        return Nuclei(self.centres[rows], self.radii[rows], self.heights[rows])
+        return Nuclei(self.centres[rows], self.radii[rows], self.heights[rows], self.backgrounds[rows])
 
     def without_dirt(self, radius: float, height: float) -> "Nuclei":
-        """In a nearly empty field, only what is at all like the plate's typical nucleus."""
-        return (
-            self
-            if len(self) >= FEW
-            else self.take((self.radii > 0.3 * radius) & (self.heights > 0.1 * height))
-        )
+        """In an empty field the brightest things are specks and haze. The plate's usual nucleus tells them apart."""
+        few = len(self) < FEW
+        specks = self.radii < (0.3 if few else 0.2) * radius
+        haze = (self.heights < 0.1 * height) & (few | (self.heights < 0.5 * self.backgrounds))
+        return self.take(~specks & ~haze)
 
 
-NONE = Nuclei(np.empty((0, 2)), np.empty(0), np.empty(0))
+NONE = Nuclei(np.empty((0, 2)), np.empty(0), np.empty(0), np.empty(0))
 
 
 def find_nuclei(image: np.ndarray) -> Nuclei:
     """The nuclei in one plane of a nuclear stain, in reading order."""
-    one_grey_level = 1.0 if image.dtype.kind in "iu" else 0.0
     clean = cv2.medianBlur(image if image.dtype in (np.uint8, np.uint16) else image.astype(np.float32), 3)
-    radius = _typical_radius(clean)
-    if radius is None:
+    noise = max(
+        _noise_ceiling(clean), 1.5 if image.dtype.kind in "iu" else 1e-6 * float(np.ptp(clean)) + 1e-30
+    )
+    radius = _typical_radius(clean, noise)
+    largest = min(image.shape) / 4  # what is larger is the light itself, in an empty field
+    if not 0 < radius < largest:
         return NONE
     working = _shrunk(clean, max(1.0, radius / WORKING_RADIUS))
     step = np.divide(image.shape, working.shape)
-    found = _separate(working, radius / step.mean(), one_grey_level)
+    found = _separate(working, radius / step.mean(), noise)
+    found = found.take(found.radii * step.mean() < largest)
     centres = np.clip((found.centres + 0.5) * step - 0.5, 0, np.subtract(image.shape, 1))
-    return Nuclei(centres, found.radii * step.mean(), found.heights).take(np.lexsort(centres.T[::-1]))
+    return replace(found, centres=centres, radii=found.radii * step.mean()).take(np.lexsort(centres.T[::-1]))
 
 
-def _typical_radius(image: np.ndarray) -> float | None:
-    """Leans to the smaller nuclei, since clumps pass for large ones."""
+def _noise_ceiling(image: np.ndarray) -> float:
+    """How high noise alone can rise above the background, judged by the field's quietest pixels."""
+    top = max(0, len(image) // 2 - 128)
+    smooth = blur(image[top : top + 256].astype(np.float32), 1.0)
+    ripple = np.abs(smooth - blur(smooth, 2.0))[::2, ::2]
+    return 12 * float(np.quantile(ripple, 0.1)) / 0.126  # a normal variable's tenth percentile, in size
+
+
+def _typical_radius(image: np.ndarray, noise: float) -> float:
+    """Zero if nothing stands out."""
     binning = int(np.ceil(max(image.shape) / FIRST_PASS_SIDE))
     while True:
-        signal = _above_background(blur(_shrunk(image, binning), 1.2), FIRST_PASS_REACH)
-        depth = _depth(signal > _threshold(signal))
-        y, x = _peaks(depth, depth > 1.5)
-        if not len(y):
-            return None
-        radii = np.sort(depth[y, x][_apart(y, x, depth[y, x], 1.5 * depth[y, x])])
-        weight = np.cumsum(radii**1.4)
-        radius = float(radii[np.searchsorted(weight, 0.3 * weight[-1])])
-        if radius < 0.6 * FIRST_PASS_REACH or min(signal.shape) < 4 * FIRST_PASS_REACH:
+        smooth = blur(_shrunk(image, binning), 1.2)
+        radius, merged = _objects_within(smooth, FIRST_PASS_REACH, noise)
+        for _ in range(2):  # in a sheet of cells, the haze between nuclei has to count as background
+            if merged > SHEET:
+                radius, merged = _objects_within(smooth, 1.2 * radius, noise)
+        if radius < 0.6 * FIRST_PASS_REACH or min(smooth.shape) < 4 * FIRST_PASS_REACH:
             return radius * binning
         binning *= 2
 
 
-def _separate(image: np.ndarray, radius: float, one_grey_level: float) -> Nuclei:
+def _objects_within(image: np.ndarray, reach: float, noise: float) -> tuple[float, float]:
+    """The radius of the bright objects, and how many of that size the usual connected patch would hold.
+
+    The radius leans to the smaller objects, since clumps pass for large ones.
+    """
+    signal = _above_background(image, reach)
+    inside = signal > max(_threshold(signal), noise)
+    inside &= signal > FAINTEST * image
+    depth = _depth(inside)
+    y, x = _peaks(depth, depth > 1.5)
+    if not len(y):
+        return 0.0, 0.0
+    radii = depth[y, x][_apart(y, x, depth[y, x], 1.5 * depth[y, x])]
+    radius = float(np.quantile(radii, 0.3, weights=radii**1.4, method="inverted_cdf"))
+    areas = np.bincount(cv2.connectedComponents(inside.view(np.uint8), connectivity=4)[1][inside])
+    return radius, float(np.quantile(areas, 0.5, weights=areas, method="inverted_cdf")) / (np.pi * radius**2)
+
+
+def _separate(image: np.ndarray, radius: float, noise: float) -> Nuclei:
     smooth = blur(image, max(0.5, 0.2 * radius))
     signal = _above_background(smooth, 3 * radius)
-    threshold = _threshold(signal)
-    nearby = cv2.dilate(signal, _square(0.8 * radius))
+    threshold = max(_threshold(signal), noise)
+    nearby = cv2.dilate(signal, _square(radius))
     # A bright nucleus's halo is above the threshold too, but below half of its own brightness.
     inside = (signal > 0.5 * threshold) & (signal > 0.45 * nearby)
     outline_depth = blur(_depth(inside), 0.7)
@@ -88,12 +117,9 @@ def _separate(image: np.ndarray, radius: float, one_grey_level: float) -> Nuclei
     softer = blur(signal, sigma)
     inside &= _valley_curvature(softer) * sigma**2 < 0.08 * softer
     depth = _depth(inside)
-    score = blur(depth, 0.12 * radius) + 0.3 * radius * softer / np.maximum(nearby, 0.1 * threshold)
+    score = blur(depth, 0.12 * radius) + 0.2 * radius * softer / np.maximum(nearby, 0.1 * threshold)
 
-    # Noise alone peaks at about three times its mean height above the lower envelope.
-    noise = float(cv2.mean(signal, (signal <= threshold).view(np.uint8) & ~inside)[0])
-    noise = min(noise, 2 * float(np.median(signal[::2, ::2])) + 0.1 * threshold)
-    visible = (signal > max(threshold, 4.5 * noise, 1.5 * one_grey_level)) & (signal > 0.02 * smooth)
+    visible = (signal > threshold) & (signal > FAINTEST * smooth)
     y, x = _peaks(score, inside & visible & (depth >= 0.2 * radius))
     if not len(y):
         return NONE
@@ -101,7 +127,7 @@ def _separate(image: np.ndarray, radius: float, one_grey_level: float) -> Nuclei
     y, x = y[kept], x[kept]
     kept = _one_for_each_nucleus(y, x, outline_depth, signal, 3 * radius)
     y, x = y[kept], x[kept]
-    return Nuclei(_centroids(y, x, depth**2), outline_depth[y, x].astype(float), signal[y, x].astype(float))
+    return Nuclei(_centroids(y, x, depth**2), outline_depth[y, x], signal[y, x], smooth[y, x] - signal[y, x])
 
 
 def _shrunk(image: np.ndarray, factor: float) -> np.ndarray:
@@ -151,14 +177,13 @@ def _peaks(score: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 def _apart(y: np.ndarray, x: np.ndarray, score: np.ndarray, reach: np.ndarray) -> np.ndarray:
     """The peaks that are within no better peak's reach, best first."""
-    order = np.argsort(-score, kind="stable")
-    points = np.column_stack([y, x])[order]
-    alive = np.ones(len(order), bool)
-    for peak, neighbours in enumerate(KDTree(points).query_ball_point(points, reach[order])):
-        if alive[peak] and len(neighbours) > 1:
-            alive[neighbours] = False
-            alive[peak] = True
-    return order[alive]
+    claimed = np.zeros((y.max() + 1, x.max() + 1), np.uint8)
+    kept = []
+    for peak in np.argsort(-score, kind="stable").tolist():
+        if not claimed[y[peak], x[peak]]:
+            kept.append(peak)
+            cv2.circle(claimed, (int(x[peak]), int(y[peak])), int(reach[peak] + 0.3), (1,), cv2.FILLED)
+    return np.array(kept)
 
 
 def _one_for_each_nucleus(

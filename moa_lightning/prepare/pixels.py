@@ -27,7 +27,7 @@ def resample(plane: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 
 
 def blur(plane: np.ndarray, sigma: float) -> np.ndarray:
-    return cv2.GaussianBlur(plane, (0, 0), sigma, borderType=cv2.BORDER_REPLICATE)
+    return cv2.GaussianBlur(plane, (0, 0), sigma, borderType=cv2.BORDER_REFLECT)
 
 
 def fit_centre(crop: np.ndarray, size: tuple[int, int]) -> np.ndarray:

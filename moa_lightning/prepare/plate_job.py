@@ -91,8 +91,7 @@ class PlateJob:
     _sample: dict[int, Examined | str] = field(default_factory=dict)
     _corrections: dict[tuple[int, ...], Correction] = field(default_factory=dict)
 
-    def write(self, writer: PlateWriter) -> pd.DataFrame:
-        """Returns the fields that were left out, and why."""
+    def write(self, writer: PlateWriter) -> None:
         usual, illumination = self._fit()
         numbers = range(len(self.fields))
         shown = set(spread([n for n, seen in self._sample.items() if isinstance(seen, Examined)], PREVIEWS))
@@ -120,7 +119,6 @@ class PlateJob:
         if illumination:
             previews |= {"gain": illumination.gain, "offset": illumination.offset}
         np.savez_compressed(writer.folder / "preview.npz", **previews)
-        return left_out
 
     def _fit(self) -> tuple[Quality | None, Illumination | None]:
         held = np.prod(self.scale.shape) * self.scale.zoom**2 * len(self.geometry.channels)

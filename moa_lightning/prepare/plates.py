@@ -1,16 +1,19 @@
 """A plate's name, its metadata, and whether the store has it already."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
-from moa_lightning.errors import UserError, not_among
+from moa_lightning.errors import UserError, listing, not_among
 from moa_lightning.files import digest
-from moa_lightning.screen.platemap import join_platemaps
-from moa_lightning.screen.store import Store
+from moa_lightning.screen.describe import Describer
+from moa_lightning.screen.design import Design
+from moa_lightning.screen.platemap import join_maps
+from moa_lightning.screen.store import Plate, PlateTaken, PlateWriter, Store
 
 log = logging.getLogger(__name__)
 
@@ -22,11 +25,20 @@ Plates = str | Sequence[str] | Mapping[str, str] | None
 class PlateMaps:
     """What says what each well got."""
 
-    paths: Sequence[Path] = ()
+    paths: Sequence[str | Path] = ()
     columns: Mapping[str, str] = field(default_factory=dict)  # the user's name for a known column
+    exclude: Sequence[str | Path] = ()
+    design: Design = field(default_factory=Design)
 
     def join(self, table: pd.DataFrame) -> pd.DataFrame:
-        return join_platemaps(table, self.paths, self.columns) if self.paths else table
+        """The rows that are not excluded, under their own index, with the maps' columns."""
+        describer = Describer(self.design, self.paths, self.exclude, self.columns, strict=False)
+        table = join_maps(table, describer.maps)
+        if not self.exclude:
+            return table
+        return table[
+            Describer(self.design, (), self.exclude, {}, strict=False).describe(table, "the source")[1]
+        ]
 
 
 def name_or_select(table: pd.DataFrame, plate: Plates, fallback: str) -> pd.DataFrame:
@@ -71,16 +83,31 @@ class Identity:
         return self.cell_line, self.name, f"{self.images}-{self.settings}"
 
 
-def still_to_add(store: Store, plates: Sequence[Identity]) -> list[bool]:
+def add_plates(store: Store, plates: Sequence[Identity], write: Callable[[int, PlateWriter], None]) -> None:
+    """Call `write` with the position of each plate that the store lacks and no other process is adding."""
+    for number, (plate, new) in enumerate(zip(plates, _still_to_add(store, plates), strict=True)):
+        if new:
+            with suppress(PlateTaken), store.add_plate(*plate.key) as writer:
+                write(number, writer)
+    if busy := [plate.name for plate in plates if not store.has_plate(*plate.key)]:
+        raise UserError(
+            f"Another process is still adding plate {listing(busy)} to {store.path}. All others are in. Let it "
+            "finish; if it has been stopped, give this command again."
+        )
+
+
+def _still_to_add(store: Store, plates: Sequence[Identity]) -> list[bool]:
     """For each plate, whether the store lacks it. Raises, before any work, if one clashes with a plate there."""
     held = store.plates()
-    by_images = {plate.source.partition("-")[0]: plate for plate in held}
+    by_images: dict[str, list[Plate]] = {}
     lines: dict[str, set[str]] = {}
     for plate in held:
+        by_images.setdefault(plate.source.partition("-")[0], []).append(plate)
         lines.setdefault(plate.name, set()).add(plate.cell_line)
     wanted = []
     for new in plates:
-        twin = by_images.get(new.images)
+        twins = by_images.get(new.images, [])
+        twin = next((plate for plate in twins if plate.name == new.name), twins[0] if twins else None)
         if twin and twin.name != new.name and twin.name not in {plate.name for plate in plates}:
             log.warning(
                 f"Plate {new.name} has the very same images as plate {twin.name}. If it is a copy, delete one of "

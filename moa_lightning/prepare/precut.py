@@ -13,13 +13,13 @@ from moa_lightning.errors import UserError, listing
 from moa_lightning.prepare.channels import Channels, choose_channels, in_order_of, nuclear_channel, unnamed
 from moa_lightning.prepare.like import Template, find_template
 from moa_lightning.prepare.pixels import fit_centre, resample, spread, stored_type
-from moa_lightning.prepare.plates import Identity, PlateMaps, Plates, name_or_select, still_to_add
+from moa_lightning.prepare.plates import Identity, PlateMaps, Plates, add_plates, name_or_select
 from moa_lightning.prepare.precut_sources import Precut, open_precut
 from moa_lightning.prepare.reading import Unreadable
 from moa_lightning.progress import progress
 from moa_lightning.screen.crops import Geometry, encode_crop
 from moa_lightning.screen.screen import group_codes
-from moa_lightning.screen.store import Store
+from moa_lightning.screen.store import PlateWriter, Store
 
 log = logging.getLogger(__name__)
 
@@ -27,23 +27,23 @@ SAMPLED_CROPS = 200  # that decide the store's size and type
 
 
 def import_crops(
-    crops: Path | None,
-    cells: Path | None,
-    out: Path,
+    crops: Path | str | None,
+    cells: Path | str | None,
+    out: Path | str,
     *,
     channels: Channels = None,
     nuclei: str = "DNA",
     pixel_size: float | None = None,
     plate: Plates = None,
     pattern: str | None = None,
-    like: Path | None = None,
+    like: Path | str | None = None,
     platemaps: PlateMaps | None = None,
-    label: str = "moa",
     dry_run: bool = False,
 ) -> Store | None:
     """Add the crops to the store at `out`, plate by plate. The keywords are `moa-prepare`'s keys."""
-    platemaps = platemaps or PlateMaps()
-    source = open_precut(crops, cells, platemaps.columns, label, pattern)
+    out, platemaps = Path(out), platemaps or PlateMaps()
+    crops, cells = (None if path is None else Path(path) for path in (crops, cells))
+    source = open_precut(crops, cells, platemaps.columns, platemaps.design.label, pattern)
     sample = _sample(source)
     template = find_template(like, out)
     chosen = choose_channels(channels, {n: unnamed(n) for n in range(1, len(sample[0]) + 1)})
@@ -51,7 +51,7 @@ def import_crops(
         chosen = in_order_of(chosen, template.geometry.channels, template.name)
     geometry = _geometry(sample, tuple(chosen), nuclei, pixel_size, template)
     table = name_or_select(source.cells, plate, fallback=Path(crops or cells or "").resolve().stem)
-    table = _with_wells(platemaps.join(table.reset_index(drop=True)).set_axis(table.index))
+    table = _with_wells(platemaps.join(table))
     plates = [rows for _, rows in table.groupby(group_codes(table, _present(table, "cell_line", "plate")))]
     log.info(
         f"{len(table):,} crops on {len(plates)} plate(s), stored as {geometry.size[0]}×{geometry.size[1]} "
@@ -63,14 +63,14 @@ def import_crops(
     store = Store.create(out, geometry)
     zoom = pixel_size / geometry.pixel_size if pixel_size and geometry.pixel_size else 1.0
     identities = [Identity.of(rows, _fingerprint(source, rows), [chosen, zoom]) for rows in plates]
-    wanted = still_to_add(store, identities)
     fitter = _Fitter(geometry, [number - 1 for number in chosen.values()], len(sample[0]), zoom)
-    for rows, identity, new in progress(list(zip(plates, identities, wanted, strict=True)), "Plates"):
-        if new:
-            with store.add_plate(*identity.key) as writer:
-                frames = (encode_crop(fitter.fit(source, number)) for number in rows.index)
-                writer.add_frames(frames)
-                writer.add_cells(rows)
+
+    def write(position: int, writer: PlateWriter) -> None:
+        numbers = progress(plates[position].index, f"Plate {identities[position].name}")
+        writer.add_frames(encode_crop(fitter.fit(source, number)) for number in numbers)
+        writer.add_cells(plates[position])
+
+    add_plates(store, identities, write)
     if fitter.refitted:
         log.warning(
             f"{fitter.refitted:,} crops had another size than the store's, and were padded or trimmed about "

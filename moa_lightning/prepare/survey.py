@@ -1,7 +1,11 @@
 """Telling the user what an export holds, and what was left out of the store."""
 
 import logging
+import os
 from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
 
 from moa_lightning.errors import listing
 from moa_lightning.prepare.channels import describe
@@ -33,9 +37,18 @@ def log_survey(layout: str, plates: Sequence[ImagedPlate]) -> None:
         present = plate.files.groupby(["well", "site"])["channel"].nunique()
         if incomplete := (present < plate.files["channel"].nunique()).sum():
             facts.append(f"{incomplete} fields lack a channel")
+        if absent := _absent(plate.files["path"]):
+            facts.append(f"{absent:,} listed files do not exist")
         if plate.header is None:
             facts.append("no image can be read")
         log.info(f"  {plate.name}: {'; '.join(facts)}")
+
+
+def _absent(paths: pd.Series) -> int:
+    """By listing folders, which on a network drive is far quicker than asking after each file."""
+    wanted = set(paths.tolist())
+    folders = [folder for folder in {path.rpartition("/")[0] for path in wanted} if Path(folder).is_dir()]
+    return len(wanted - {f"{folder}/{entry.name}" for folder in folders for entry in os.scandir(folder)})
 
 
 def log_left_out(store: Store, plates: Sequence[Identity]) -> None:

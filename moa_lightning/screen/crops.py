@@ -5,6 +5,8 @@ one decompression a cell, into the batch itself, is several times faster than a 
 file stays open and no thread runs, so loader workers can be forked at any time.
 """
 
+import os
+import struct
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from moa_lightning.errors import UserError
 
 blosc.use_threads = False  # its thread pool is global, and does not survive a fork
 
+READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)  # Windows would read text
 INDEX_DTYPE = np.dtype("<u8")  # (offset, length) for each cell of a shard
 
 
@@ -44,8 +47,8 @@ class Geometry:
         return int(np.clip(2**26 // (np.prod(self.shape) * np.dtype(self.dtype).itemsize), 1, 4096))
 
 
-def shard_path(plate_folder: Path, number: int) -> Path:
-    return plate_folder / "crops" / f"c.{number}.0.0.0"
+def shard_path(plate_folder: Path, number: int) -> str:
+    return f"{plate_folder}/crops/c.{number}.0.0.0"
 
 
 def encode_crop(crop: np.ndarray) -> bytes:
@@ -59,6 +62,7 @@ class Crops:
     geometry: Geometry
     folders: tuple[Path, ...]  # one for each plate
     digests: tuple[str, ...]  # of each plate's pixels: the key for anything derived from them
+    shard_bytes: tuple[list[int], ...]  # of each plate's shards, as they were written
     plate: np.ndarray  # for each cell, its position in `folders`
     row: np.ndarray  # and its row there
 
@@ -74,16 +78,28 @@ class Crops:
         per_shard = self.geometry.cells_per_shard
         for crop, plate, row in zip(batch, self.plate[rows].tolist(), self.row[rows].tolist(), strict=True):
             number, slot = divmod(row, per_shard)
-            path = shard_path(self.folders[plate], number)
+            entry = self.shard_bytes[plate][number] - 16 * (per_shard - slot)
             try:
-                with path.open("rb", buffering=0) as shard:
-                    shard.seek(-16 * (per_shard - slot), 2)
-                    offset, length = np.frombuffer(shard.read(16), INDEX_DTYPE).tolist()
-                    shard.seek(offset)
-                    blosc.decompress(shard.read(length), crop)
-            except (OSError, RuntimeError, ValueError, OverflowError, MemoryError) as error:
-                raise damaged(self.folders[plate], f"{path.name} cannot be read ({error})") from error
+                _read_crop(shard_path(self.folders[plate], number), entry, crop)
+            except (OSError, RuntimeError, ValueError, OverflowError, struct.error) as error:
+                raise damaged(self.folders[plate], f"shard {number} cannot be read ({error})") from error
         return batch
+
+
+def _read_crop(path: str, index_entry: int, crop: np.ndarray) -> None:
+    """With the system's own calls: Path and file objects would take a third of the time."""
+    shard = os.open(path, READ_ONLY)
+    try:
+        os.lseek(shard, index_entry, os.SEEK_SET)
+        offset, length = struct.unpack("<QQ", os.read(shard, 16))
+        os.lseek(shard, offset, os.SEEK_SET)
+        frame = os.read(shard, min(length, 2 * crop.nbytes + 64))
+    finally:
+        os.close(shard)
+    # Blosc trusts the sizes in a frame's header.
+    if struct.unpack_from("<4xI4xI", frame) != (crop.nbytes, len(frame)):
+        raise ValueError("a cell's data are not where its index says")
+    blosc.decompress(frame, crop)
 
 
 def damaged(plate_folder: Path, what: str) -> UserError:

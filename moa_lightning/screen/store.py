@@ -1,6 +1,6 @@
 """The crop store: a Zarr group with one subgroup for each plate.
 
-A plate is written beside the others under a hidden name and then renamed, so it is there whole or not at
+A plate is written in a hidden folder and then moved among the others, so it is there whole or not at
 all, and any number of processes can add different plates.
 """
 
@@ -27,6 +27,12 @@ from moa_lightning.screen.crops import INDEX_DTYPE, Crops, Geometry, damaged, en
 FORMAT_VERSION = 1
 MAX_CHANNELS = 8
 MAX_CROP_SIZE = 1024
+TEXT = pa.dictionary(pa.int32(), pa.string())
+WORK = ".work"  # locks, and plates that are being written
+
+
+class PlateTaken(UserError):
+    """Another process is adding the plate, or just has."""
 
 
 @dataclass(frozen=True)
@@ -44,19 +50,26 @@ class Plate:
     def check(self) -> None:
         """Zarr would read a missing shard as zeros."""
         for number, size in enumerate(self.shard_bytes):
-            path = shard_path(self.folder, number)
+            path = Path(shard_path(self.folder, number))
             if not path.is_file() or path.stat().st_size != size:
                 raise damaged(self.folder, f"{path.name} is missing or cut short")
 
     def table(self, name: str) -> pa.Table:
+        """Text stays dictionary-encoded, as it is in the file: millions of cells share a few names."""
+        path = self.folder / f"{name}.parquet"
         try:
-            return pq.ParquetFile(self.folder / f"{name}.parquet").read()
+            text = [column.name for column in pq.read_schema(path) if _is_text(column.type)]
+            with pq.ParquetFile(path, read_dictionary=text) as file:
+                return file.read(use_threads=False)
         except (OSError, pa.ArrowException) as error:
             raise damaged(self.folder, f"{name}.parquet cannot be read") from error
 
 
 def is_store(path: Path) -> bool:
-    return (path / "zarr.json").is_file() and "moa_lightning" in _attributes(path)
+    try:
+        return (path / "zarr.json").is_file() and "moa_lightning" in _attributes(path)
+    except ValueError as error:
+        raise UserError(f"{path / 'zarr.json'} is damaged ({error}). Restore it from a backup.") from error
 
 
 def check_channels(names: Sequence[str]) -> None:
@@ -93,10 +106,11 @@ class Store:
         check_channels(geometry.channels)
         if max(geometry.size) > MAX_CROP_SIZE:
             raise UserError(f"Crops can be at most {MAX_CROP_SIZE} pixels wide, not {max(geometry.size)}.")
-        if not is_store(path) and path.exists() and (path.is_file() or any(path.glob("[!.]*"))):
+        # In this order, since another job may be creating the store right now.
+        if (path.is_file() or any(path.glob("[!.]*"))) and not is_store(path):
             raise UserError(f"{path} exists and is not a store. Give another out=.")
-        path.mkdir(parents=True, exist_ok=True)
-        with FileLock(path / ".lock"):
+        (path / WORK).mkdir(parents=True, exist_ok=True)
+        with FileLock(path / WORK / "store.lock"):
             if not is_store(path):
                 header = {
                     "format_version": FORMAT_VERSION,
@@ -139,16 +153,16 @@ class Store:
     def add_plate(self, cell_line: str, name: str, source: str) -> Iterator["PlateWriter"]:
         """The plate joins the store when the block ends without an error."""
         folder = self._folder(cell_line, name)
-        partial = folder.with_name(f".partial-{folder.name}")
+        partial = self.path / WORK / folder.name
         try:
-            lock = FileLock(folder.with_name(f".lock-{folder.name}")).acquire(blocking=False)
+            lock = FileLock(partial.with_suffix(".lock")).acquire(blocking=False)
         except Timeout:
-            raise UserError(
+            raise PlateTaken(
                 f"Another process is adding plate {name} to {self.path}. Let it finish."
             ) from None
         with lock:
             if self.has_plate(cell_line, name, source):
-                raise UserError(f"Plate {name} is already in {self.path}.")
+                raise PlateTaken(f"Plate {name} is already in {self.path}.")
             shutil.rmtree(partial, ignore_errors=True)
             try:
                 writer = PlateWriter(partial, self.geometry)
@@ -207,18 +221,19 @@ class PlateWriter:
         write_json(_array_metadata(self._geometry, self.n_cells), self.folder / "crops" / "zarr.json")
         counted = {"n_cells": self.n_cells, "shard_bytes": self._shard_bytes}
         _write_group(self.folder, identity | counted | {"pixels": self._pixels.hexdigest()[:16]})
+        for path in filter(Path.is_file, self.folder.rglob("*")):  # a power cut must not empty a listed plate
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
 
     def _write_shard(self) -> None:
         lengths = np.array([len(frame) for frame in self._frames])
         index = np.full((self._geometry.cells_per_shard, 2), 2**64 - 1, INDEX_DTYPE)  # Zarr's "no chunk"
         index[: len(lengths)] = np.column_stack([lengths.cumsum() - lengths, lengths])
-        with shard_path(self.folder, len(self._shard_bytes)).open("wb") as shard:
+        with Path(shard_path(self.folder, len(self._shard_bytes))).open("wb") as shard:
             for frame in self._frames:
                 shard.write(frame)
                 self._pixels.update(frame)
             shard.write(index.tobytes())
-            shard.flush()
-            os.fsync(shard.fileno())
             self._shard_bytes.append(shard.tell())
         self._frames = []
 
@@ -240,6 +255,7 @@ def read_stores(stores: Sequence[Store]) -> tuple[pd.DataFrame, Crops, pd.DataFr
         stores[0].geometry,
         folders=tuple(plate.folder.resolve() for plate in plates),
         digests=tuple(plate.pixels for plate in plates),
+        shard_bytes=tuple(plate.shard_bytes for plate in plates),
         plate=np.repeat(np.arange(len(plates), dtype=np.int32), counts),
         row=np.concatenate([np.arange(count, dtype=np.int32) for count in counts]),
     )
@@ -254,22 +270,20 @@ def _stack(plates: list[Plate], name: str) -> pd.DataFrame:
     """Plates added at different times may have different columns, or text where another has numbers."""
     tables = [plate.table(name).replace_schema_metadata() for plate in plates]
     tables = [table for table in tables if table.num_rows] or tables[:1]
-    text = {
-        column.name
-        for table in tables
-        for column in table.schema
-        if pa.types.is_dictionary(column.type) or column.type in (pa.string(), pa.large_string())
-    }
+    text = {column.name for table in tables for column in table.schema if _is_text(column.type)}
     alike = [
-        pa.table(
-            {
-                name: table[name].cast(pa.string()).dictionary_encode() if name in text else table[name]
-                for name in table.column_names
-            }
-        )
+        pa.table({key: _as_text(table[key]) if key in text else table[key] for key in table.column_names})
         for table in tables
     ]
     return pa.concat_tables(alike, promote_options="permissive").to_pandas()
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_dictionary(kind) or kind in (pa.string(), pa.large_string())
+
+
+def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return column if column.type == TEXT else column.cast(pa.string()).dictionary_encode()
 
 
 def _check_same(store: Store, geometry: Geometry, other: str) -> None:
