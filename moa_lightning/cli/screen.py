@@ -1,16 +1,15 @@
 """moa-screen."""
 
 from dataclasses import fields
-from glob import has_magic
 from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig
 
-from moa_lightning.cli.data import as_tuple, data_arguments
+from moa_lightning.cli.data import as_tuple, check_files, data_arguments
 from moa_lightning.cli.launch import launch
 from moa_lightning.cli.output import in_sweep, output_folder, plain
-from moa_lightning.discovery.settings import Settings
+from moa_lightning.discovery.settings import NO_NETWORK, Settings
 from moa_lightning.errors import UserError
 from moa_lightning.progress import console
 
@@ -28,9 +27,7 @@ def screen(cfg: DictConfig) -> None:
     with output_folder(cfg) as out:
         check_unedited(out)
         classifier = keys["model"]["classifier"]
-        analysis = analyse_screen(
-            **_inputs(keys, data), settings=settings, classifier=classifier, scratch=out
-        )
+        analysis = analyse_screen(**_inputs(keys, data), settings=settings, model=classifier, scratch=out)
         summary = write_results(analysis, out)
         console.print("", *summary["findings"], sep="\n")
         if in_sweep() and analysis.classification:
@@ -64,19 +61,11 @@ def _inputs(keys: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
 
 def _check(keys: dict[str, Any], data: dict[str, Any]) -> None:
     if "classifier" not in keys["model"]:
-        raise UserError(
-            "moa-screen classifies features: give model=mlp, forest, svm, linear or gbt. For a network's view "
-            "of the cells, give data.path= the embeddings.parquet that moa-predict writes."
-        )
+        raise UserError(NO_NETWORK)
     for key in LISTS:
         if not isinstance(keys[key], str | None):
             raise UserError(f"{key}= takes one file.")
-    paths = {f"data.{key}": data[key] for key in ("path", "platemap", "exclude")}
-    for key, value in (paths | {key: keys[key] for key in ["cells", *LISTS]}).items():
-        for path in as_tuple(value):
-            is_pattern = key not in LISTS and has_magic(path)
-            if not (is_pattern or Path(path).expanduser().exists()):
-                raise UserError(f"{key}={path} does not exist.")
+    check_files(data, {key: keys[key] for key in ["cells", *LISTS]})
     if not data["path"] and (keys["cells"] or data["platemap"]):
         raise UserError("Give data.path=: a table of wells or cells, a store or embeddings.")
 

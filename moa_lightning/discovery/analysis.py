@@ -12,7 +12,7 @@ import pandas as pd
 
 from moa_lightning.discovery.annotate import Annotation, HitClusters, annotate, cluster_hits
 from moa_lightning.discovery.cells import Cells, joined, spool, well_medians
-from moa_lightning.discovery.classifier import DEFAULT
+from moa_lightning.discovery.classifier import classifier_of
 from moa_lightning.discovery.classify import Classification, classify
 from moa_lightning.discovery.explore import Exploration, explore
 from moa_lightning.discovery.findings import Findings, evaluate
@@ -21,8 +21,8 @@ from moa_lightning.discovery.lists import classes_of_wells, clusters_of_hits
 from moa_lightning.discovery.rank import Ranking, rank, score_wells
 from moa_lightning.discovery.relative import RelativeCells, relative_cells
 from moa_lightning.discovery.settings import Settings
+from moa_lightning.errors import listing
 from moa_lightning.files import cache_folder
-from moa_lightning.models.catalogue import build_classifier
 from moa_lightning.screen.screen import Screen
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ def analyse_screen(
     clusters: pd.DataFrame | None = None,
     classes: pd.DataFrame | None = None,
     settings: Settings | None = None,
-    classifier: Mapping[str, Any] = DEFAULT,
+    model: str | Mapping[str, Any] = "mlp",
     scratch: Path | None = None,
 ) -> Analysis:
     """`data` and `cells` are from `open_screen`, or from `iter_plates`, with which memory follows one plate.
@@ -64,7 +64,7 @@ def analyse_screen(
     a nameless file under `scratch`.
     """
     settings, scratch = settings or Settings(), scratch or cache_folder()
-    build_classifier(classifier)  # a mistake in it shows before the data is read
+    classifier = classifier_of(model)  # a mistake in it shows before the data is read
     scratch.mkdir(parents=True, exist_ok=True)
     with TemporaryFile(dir=scratch) as file:
         spooled = spool(_plates(data), file) if cells is None and settings.stop_after > "B" else None
@@ -145,7 +145,12 @@ def _well_labels(exploration: Exploration, cells: RelativeCells) -> pd.Series | 
         return None
     names = pd.Series(np.array(cells.cells.labels, object)[labelled["label"]], labelled["well"], "string")
     of_cells = names.reindex(cells.position).reset_index(drop=True)
-    return wells.metadata[wells.design.label].astype("string").fillna(of_cells)
+    labels = wells.metadata[wells.design.label].astype("string").fillna(of_cells)
+    if (several := labels.str.contains("|", regex=False).fillna(False)).any():
+        log.warning(
+            f"Wells with several classes are ranked, not trained on: {listing(labels[several].unique(), 8)}."
+        )
+    return labels.mask(several)
 
 
 def _plates(data: Plates) -> Iterable[Screen]:

@@ -7,6 +7,7 @@ from typing import BinaryIO
 import numpy as np
 import pandas as pd
 
+from moa_lightning.discovery.members import first_rows
 from moa_lightning.errors import UserError
 from moa_lightning.screen.aggregate import aggregate
 from moa_lightning.screen.design import WELL
@@ -20,7 +21,7 @@ class Cells:
     wells: Screen  # their medians
     level: str
     file: BinaryIO  # for each well: its cells' features (float32), then their labels' numbers (int32)
-    index: np.ndarray  # wells × (byte offset, cells, features)
+    index: np.ndarray  # wells × (byte offset, cells)
     labels: list[str]
     labelled: pd.DataFrame  # `well`, `label` (both by number) and `cells`
 
@@ -28,17 +29,19 @@ class Cells:
     def counts(self) -> np.ndarray:
         return self.index[:, 1]
 
-    def features(self, well: int) -> np.ndarray:
-        offset, count, width = self.index[well]
-        values = self._read(offset, np.empty((count, width), np.float32))
+    @property
+    def names(self) -> pd.Index:
         assert self.wells.features is not None
-        lacking = self.wells.features.shape[1] - width  # columns that only later plates have
-        return np.pad(values, [(0, 0), (0, lacking)], constant_values=np.nan) if lacking else values
+        return self.wells.features.columns
+
+    def features(self, well: int) -> np.ndarray:
+        offset, count = self.index[well]
+        return self._read(offset, np.empty((count, len(self.names)), np.float32))
 
     def label_numbers(self, well: int) -> np.ndarray:
         """Positions in `labels`; -1 for a cell with none."""
-        offset, count, width = self.index[well]
-        return self._read(offset + 4 * count * width, np.empty(count, np.int32))
+        offset, count = self.index[well]
+        return self._read(offset + 4 * count * len(self.names), np.empty(count, np.int32))
 
     def _read(self, offset: int, into: np.ndarray) -> np.ndarray:
         self.file.seek(offset)
@@ -49,15 +52,15 @@ class Cells:
 def spool(plates: Iterable[Screen], file: BinaryIO) -> Cells:
     """`file` is a temporary file. Each of `plates` holds whole wells; a store's cells are measured first."""
     tables, index, labelled, level = [], [], [], "well"
-    names: dict[str, None] = {}
     labels: dict[str, int] = {}
+    names: pd.Index | None = None
     for plate in plates:
         plate = with_features(plate)
         wells = well_medians(plate)
         rows, level = (plate, "cell") if plate.level == "cell" else (wells, level)
         assert rows.features is not None
-        names |= dict.fromkeys(rows.features.columns)
-        values = rows.features.reindex(columns=list(names)).to_numpy(np.float32)
+        names = rows.features.columns if names is None else names
+        values = rows.features.reindex(columns=names).to_numpy(np.float32)
         well = _well_numbers(rows.metadata, wells.metadata)
         codes, found = pd.factorize(rows.metadata[rows.design.label])
         label = np.array([*(labels.setdefault(name, len(labels)) for name in found), -1], np.int32)[codes]
@@ -65,7 +68,7 @@ def spool(plates: Iterable[Screen], file: BinaryIO) -> Cells:
         labelled.append(pairs.value_counts(sort=False).reset_index(name="cells"))
         ends = np.cumsum(np.bincount(well, minlength=len(wells)))
         for own in np.split(np.argsort(well, kind="stable"), ends[:-1]):
-            index.append((file.tell(), len(own), len(names)))
+            index.append((file.tell(), len(own)))
             file.write(values[own].tobytes() + label[own].tobytes())
         tables.append(wells)
         del plate, rows, values  # before the next plate is read
@@ -82,7 +85,18 @@ def with_features(screen: Screen) -> Screen:
 
 
 def well_medians(screen: Screen) -> Screen:
-    return screen if screen.level == "well" else aggregate(with_features(screen), "well")
+    """With a row too for each well that was imaged and has no cells: it is the most toxic of all."""
+    wells = aggregate(with_features(screen), "well")
+    if screen.fields is None or wells.features is None:
+        return wells
+    fields = screen.fields.drop_duplicates(WELL)
+    empty = fields[~_index(fields).isin(_index(wells.metadata))]
+    if empty.empty:
+        return wells
+    metadata = pd.concat(
+        [wells.metadata, empty.filter(wells.metadata.columns).assign(n_cells=0)], ignore_index=True
+    )
+    return replace(wells, metadata=metadata, features=wells.features.reindex(metadata.index))
 
 
 def joined(plates: list[Screen]) -> Screen:
@@ -90,10 +104,15 @@ def joined(plates: list[Screen]) -> Screen:
         raise UserError("There are no rows to analyse. Check data.path= and data.exclude=.")
     metadata = pd.concat([plate.metadata for plate in plates], ignore_index=True)
     features = pd.concat([plate.features for plate in plates], ignore_index=True).astype(np.float32)
+    if any(plate.features is None or plate.features.shape[1] != features.shape[1] for plate in plates):
+        raise UserError("The plates have different features. Open them together, with one `iter_plates`.")
     return replace(plates[0], metadata=metadata, features=features, crops=None, fields=None)
 
 
 def _well_numbers(rows: pd.DataFrame, wells: pd.DataFrame) -> np.ndarray:
     codes = group_codes(rows, WELL)
-    own = rows[WELL].iloc[np.unique(codes, return_index=True)[1]].astype(str)
-    return pd.MultiIndex.from_frame(wells[WELL].astype(str)).get_indexer(pd.MultiIndex.from_frame(own))[codes]
+    return _index(wells).get_indexer(_index(rows.iloc[first_rows(codes)]))[codes]
+
+
+def _index(table: pd.DataFrame) -> pd.MultiIndex:
+    return pd.MultiIndex.from_frame(table[WELL].astype(str))

@@ -10,11 +10,14 @@ from sklearn.model_selection import ParameterSampler
 
 from moa_lightning.discovery.factors import fit_reduction
 from moa_lightning.discovery.preprocess import CORRELATED, soften
+from moa_lightning.discovery.settings import NO_NETWORK
+from moa_lightning.errors import UserError
 from moa_lightning.features.normalise import spread
 from moa_lightning.features.select import DropCorrelated, DropUninformative
 from moa_lightning.models import catalogue
+from moa_lightning.models.estimator import Estimator
+from moa_lightning.models.recipes import make_model
 
-DEFAULT = {"type": "MLPClassifier", "hidden_layer_sizes": [128]}
 SEARCHED: dict[str, dict[str, Any]] = {
     "RandomForestClassifier": {"max_features": stats.uniform(0.05, 0.45)},
     "SVC": {"C": stats.loguniform(0.3, 100), "gamma": stats.loguniform(0.001, 0.2)},
@@ -25,6 +28,16 @@ SEARCHED: dict[str, dict[str, Any]] = {
 STEPS = 500  # of a network's optimiser, however many rows there are
 MOST_ROWS = 4000  # to measure spreads and correlations on
 ALIKE = 0.2  # a feature whose distribution differs between classes at no smaller a p is dropped
+
+
+def classifier_of(model: str | Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of a feature model's classifier, checked."""
+    if not isinstance(model, str):
+        catalogue.build_classifier(model)
+        return dict(model)
+    if not isinstance(built := make_model(model), Estimator):
+        raise UserError(NO_NETWORK)
+    return built.recipe.classifier
 
 
 def candidates(settings: Mapping[str, Any], n: int, seed: int) -> list[dict[str, Any]]:

@@ -12,12 +12,13 @@ from joblib import Parallel, delayed
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
-from moa_lightning.discovery.classifier import DEFAULT, CellModel, Inputs, candidates
+from moa_lightning.discovery.classifier import CellModel, Inputs, candidates, classifier_of
 from moa_lightning.discovery.labelling import Labelling
 from moa_lightning.discovery.relative import RelativeCells
 from moa_lightning.discovery.settings import Settings
 from moa_lightning.evaluation.metrics import score
 from moa_lightning.evaluation.voting import group_means
+from moa_lightning.models.importance import permutation_importance
 
 TEST, FOLDS = 0, (1, 2, 3, 4)  # a fifth of the wells each
 DEALING = np.array([1, 2, TEST, 3, 4])  # a class of two wells has both for training
@@ -40,9 +41,9 @@ def classify(
     cells: RelativeCells,
     labelling: Labelling,
     settings: Settings | None = None,
-    classifier: Mapping[str, Any] | None = None,
+    model: str | Mapping[str, Any] = "mlp",
 ) -> Classification:
-    """`classifier` is the section of that name in a feature model's YAML file."""
+    """`model` is a feature model's name, or a section like the `classifier` of its YAML file."""
     settings, start, names = settings or Settings(), time.perf_counter(), labelling.classes
     part = split_wells(labelling.counts, settings.seed)
     values, classes, wells = _sample(cells, labelling, settings)
@@ -57,13 +58,13 @@ def classify(
         return CellModel(inputs[held], tried, len(names)).fit(values[taught[held]], classes[taught[held]])
 
     def validate(fold: int, tried: dict[str, Any]) -> tuple[CellModel, pd.Series]:
-        model, rows = fit(fold, tried), part[wells] == fold
-        return model, pd.Series(model.probabilities(values[rows]).argmax(0) == classes[rows], classes[rows])
+        fitted, rows = fit(fold, tried), part[wells] == fold
+        return fitted, pd.Series(fitted.probabilities(values[rows]).argmax(0) == classes[rows], classes[rows])
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # a network stops after a set number of steps
         inputs = {held: fit_inputs(held) for held in (TEST, *folds)}
-        tried, accuracies, models = candidates(classifier or DEFAULT, settings.search, settings.seed), [], {}
+        tried, accuracies, models = candidates(classifier_of(model), settings.search, settings.seed), [], {}
         for own in tried:
             fitted, right = zip(*in_threads(validate, [(fold, own) for fold in folds]), strict=True)
             accuracies.append(pd.concat(right).groupby(level=0).mean().mean())
@@ -85,7 +86,7 @@ def classify(
         scores=scores,
         confusion=confusion,
         search=search,
-        importance=_importance(final, values[test], classes[test], cells.names, settings.seed),
+        importance=_importance(final, values[test], classes[test], cells.names),
         rows=dict(zip(names, np.bincount(classes).tolist(), strict=True)),
         seconds=seconds,
     )
@@ -150,23 +151,8 @@ def _test(
     return scores, pd.concat(tables, ignore_index=True)
 
 
-def _importance(
-    model: CellModel, values: np.ndarray, classes: np.ndarray, names: pd.Index, seed: int
-) -> pd.DataFrame:
-    """How far the probability of the true class falls, on test rows, when one feature is shuffled."""
-    most = int(np.clip(4e6 / len(names) ** 2, 100, 2000))  # the work goes as the square of the features
-    values, classes = values[:most].copy(), classes[:most]
-    random, used = np.random.default_rng(seed), np.union1d(model.inputs.kept, model.inputs.flagged)
-
-    def right() -> float:
-        return float(model.probabilities(values)[classes, np.arange(len(classes))].mean())
-
-    whole, falls = right(), np.zeros(len(names))
-    for at in used:
-        kept = values[:, at].copy()
-        values[:, at] = random.permutation(kept)
-        falls[at], values[:, at] = whole - right(), kept
-    table = pd.DataFrame(
-        {"feature": names, "importance": falls, "used": np.isin(np.arange(len(names)), used)}
-    )
+def _importance(model: CellModel, values: np.ndarray, classes: np.ndarray, names: pd.Index) -> pd.DataFrame:
+    falls = permutation_importance(lambda own: np.log(model.probabilities(own).T + 1e-6), values, classes)
+    used = np.isin(np.arange(len(names)), [*model.inputs.kept, *model.inputs.flagged])
+    table = pd.DataFrame({"feature": names, "importance": falls * used, "used": used})
     return table.sort_values("importance", ascending=False, ignore_index=True, kind="stable")

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.stats import hypergeom
 
-from moa_lightning.discovery.null import q_values
+from moa_lightning.evaluation.activity import q_values
 
 FEWEST_GENES = 3
 MOST_GENES = 500  # of the screen; larger terms, such as "metabolic process", name no phenotype
@@ -72,7 +72,7 @@ def enrich(clusters: pd.Series, gene_sets: Mapping[str, Collection[str]] | Membe
         [overlap[term, cluster], sizes[term], drawn[cluster]], axis=1, return_inverse=True
     )
     p[term, cluster] = hypergeom.sf(cases[0] - 1, total, cases[1], cases[2])[case]
-    q = q_values(p.ravel()).reshape(p.shape)
+    q = q_values(pd.Series(p.ravel())).to_numpy().reshape(p.shape)
     term, cluster = np.nonzero(p < 0.05)
     members = np.split(matrix.indices, matrix.indptr[1:-1])
     genes = sets.genes.to_numpy()

@@ -105,7 +105,7 @@ def explore(wells: Screen, settings: Settings | None = None) -> Exploration:
         space[line.rows] = own_space = distance_space(z[line.rows], factors[line.rows], inactive)
         tested = hits.judge_wells(line.wells, own_space, counts[line.rows], line.choice, inactive)
         reagents = hits.judge_reagents(line.wells, tested, line.choice, inactive)
-        by_well.append(tested.table[["distance", "effect", "p", "family"]].set_axis(line.rows))
+        by_well.append(tested.table[["distance", "effect", "p", "positive"]].set_axis(line.rows))
         by_reagent.append(reagents.table)
         by_treatment.append(
             hits.judge_treatments(line.wells, reagents, own_space[inactive], line.choice).table

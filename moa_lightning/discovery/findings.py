@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from sklearn.preprocessing import normalize
 
 from moa_lightning.discovery.clusters import Clustering, cluster_profiles
 from moa_lightning.discovery.enrichment import Membership, enrich
 from moa_lightning.discovery.explore import Exploration
 from moa_lightning.discovery.labelling import Labelling
 from moa_lightning.discovery.rank import Ranking
+from moa_lightning.evaluation.profiles import unit
 
 CUTOFFS = [0.05, 0.005, 0.0005, 0.00005]
 ALIKE = 0.5  # the cosine with a class's profile from which a hit fits it
@@ -95,8 +95,8 @@ def probability_groups(
     Probabilities sum to 1, so a classifier can be sure of a class for a phenotype that it never saw. A hit
     therefore fits its most probable class only if its stage A profile also points that way.
     """
-    points, n = _directions(profiles.to_numpy(float)), len(profiles)
-    likeness = points @ _directions(class_profiles[1:]).T
+    points, n = unit(profiles.to_numpy(float)), len(profiles)
+    likeness = points @ unit(class_profiles[1:]).T
     best = probabilities.to_numpy()[:, 1:].argmax(1)
     fit = likeness[np.arange(n), best]
     misfit = (fit < ALIKE)[:, None]
@@ -108,11 +108,7 @@ def probability_groups(
     for group in table["group"].unique():
         own = (table["group"] == group).to_numpy() & misfit[:, 0]
         if own.sum() >= max(FEWEST_MEMBERS, (table["group"] == group).sum() / 2):
-            to_others = (points[own] * normalize(points[own].sum(0) - points[own])).sum(1)
+            to_others = (points[own] * unit(points[own].sum(0) - points[own])).sum(1)
             alike = to_others >= COHERENT
             table.loc[own, "new_phenotype"] = alike & (alike.sum() >= max(FEWEST_MEMBERS, own.sum() / 2))
     return table, clustering
-
-
-def _directions(profiles: np.ndarray) -> np.ndarray:
-    return profiles / (np.linalg.norm(profiles, axis=1, keepdims=True) + 1e-12)

@@ -1,7 +1,7 @@
 """What a squared distance looks like when nothing has happened.
 
-For controls it is taken to be a scaled F: a chi-square whose scale varies from well to well. A few hundred wells leave the
-tail uncertain, so p-values are averaged over all the F distributions that fit, not taken from the best one.
+For controls it is a scaled F: a chi-square whose scale varies from well to well. A few hundred wells leave
+the tail uncertain, so p-values are averaged over all the F distributions that fit, not taken from the best.
 """
 
 from dataclasses import dataclass, replace
@@ -28,13 +28,14 @@ class Null:
     floor: "tuple[float, Null] | None" = None  # no p is below this share of another null's
     body: np.ndarray | None = None  # samples, in order; where p is large, their own ranks give it
 
-    def p(self, squared: np.ndarray) -> np.ndarray:
+    def p(self, squared: np.ndarray, doubt: np.ndarray | float = 1.0) -> np.ndarray:
+        """`doubt` weighs the floor."""
         squared = np.maximum(squared, 1e-30)
         p = np.exp(np.interp(np.log(squared), *self._curve, left=0))
         for start, share, power in self.tails:
             p = np.maximum(p, share * (start / np.maximum(squared, start)) ** power)
         if self.floor:
-            p = np.maximum(p, self.floor[0] * self.floor[1].p(squared))
+            p = np.maximum(p, doubt * self.floor[0] * self.floor[1].p(squared))
         if self.body is not None:
             ranked = 1 - np.interp(squared, self.body, (np.arange(len(self.body)) + 0.5) / len(self.body))
             p += np.clip(np.log10(p / 0.02), 0, 1) * (np.maximum(ranked, p / 2) - p)
@@ -140,14 +141,6 @@ def upper_tail(
             half = fit_null(side**2, with_hits=with_hits, freedom=1).checked_on(unseen**2).p(offsets**2) / 2
             p = np.where(sign * offsets > 0, half if sign > 0 else 1 - half, p)
     return p
-
-
-def q_values(p: np.ndarray) -> np.ndarray:
-    """Benjamini and Hochberg's, over the values that are not missing."""
-    q, tested = np.full(len(p), np.nan), ~np.isnan(p)
-    if tested.any():
-        q[tested] = stats.false_discovery_control(p[tested])
-    return q
 
 
 def in_body(squared: np.ndarray) -> np.ndarray:

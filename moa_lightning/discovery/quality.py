@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.stats import median_abs_deviation
 
 from moa_lightning.discovery.layout import is_library, is_treated, reagent_columns
-from moa_lightning.evaluation.voting import group_means
+from moa_lightning.discovery.members import sum_of_others
 from moa_lightning.features.reference import rows_by_group
 from moa_lightning.screen.design import PLATE
 from moa_lightning.screen.screen import Screen, group_codes
@@ -18,7 +18,7 @@ def plate_quality(
     metadata, library = wells.metadata, is_library(wells)
     reagent = group_codes(metadata, reagent_columns(wells.design))
     n = np.bincount(reagent)[reagent]
-    replicates = group_means(space, reagent)[reagent] * n[:, None] - space
+    replicates = sum_of_others(space, reagent)
     negative = wells.is_control if wells.is_control.any() else inactive
     positive = (
         wells.is_one_of(wells.design.positive) if wells.design.positive else is_treated(wells) & ~library

@@ -9,15 +9,16 @@ import pandas as pd
 from moa_lightning.discovery.classifier import CellModel
 from moa_lightning.discovery.classify import TEST, Classification, in_threads
 from moa_lightning.discovery.explore import Exploration
-from moa_lightning.discovery.hits import AGREES, by_chance, count_variance
+from moa_lightning.discovery.hits import count_variance
 from moa_lightning.discovery.layout import is_library, is_treated, reagent_columns
-from moa_lightning.discovery.null import q_values, upper_tail
+from moa_lightning.discovery.members import AGREES, by_chance, correlation, first_rows
+from moa_lightning.discovery.null import upper_tail
 from moa_lightning.discovery.reference import FEWEST_REAGENTS, Choice
 from moa_lightning.discovery.relative import RelativeCells
 from moa_lightning.discovery.settings import Settings
+from moa_lightning.evaluation.activity import q_values
 from moa_lightning.evaluation.voting import group_means
 from moa_lightning.features.normalise import MAD_TO_SD
-from moa_lightning.features.reference import rows_by_group
 from moa_lightning.screen.screen import Screen, group_codes
 
 BATCH = 300_000  # values scored at once: they stay in the processor's cache
@@ -91,7 +92,7 @@ def rank(
     columns = ["class", name, "score", "p", "q", "hit", "wells", "reagents", "reagents_agreeing"]
     columns += ["cell_line", "concentration"]
     table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
-    table["q"] = table.groupby("class")["p"].transform(lambda p: q_values(p.to_numpy(float)))
+    table["q"] = table.groupby("class")["p"].transform(q_values)
     table["hit"] = (table["q"] < settings.fdr) & (
         table["reagents_agreeing"] >= table["reagents"].clip(upper=2)
     )
@@ -138,9 +139,10 @@ def _rank_line(
 
     # Replicates share their reagent's side effects and often their place: that does not average out.
     alike = replicate if choice.with_hits else group_codes(wells.metadata, ["well"])
-    shared = _correlation(noise, np.where(wells.is_control & choice.with_hits, -1, alike)[reference])
+    paired = samples if choice.with_hits else reference
+    shared = correlation(scaled[paired, None], alike[paired])
     reagent = pd.factorize(replicate[rows])[0]
-    n_wells, names = np.bincount(reagent), wells.metadata[rows].iloc[_first(reagent)]
+    n_wells, names = np.bincount(reagent), wells.metadata[rows].iloc[first_rows(reagent)]
     mean = group_means(offsets[rows], reagent)
     variance = shared + (group_means(variance[rows], reagent) - shared).clip(0.05) / n_wells
     least = AGREES * MAD_TO_SD * np.median(np.abs(noise))
@@ -148,11 +150,11 @@ def _rank_line(
     agrees = (mean > least * np.sqrt(variance)) & replicated
 
     treatment = group_codes(names, wells.design.treatment)
-    n, first = np.bincount(treatment), _first(treatment)
+    n, first = np.bincount(treatment), first_rows(treatment)
     # The reference's centre is itself uncertain, and alike for all wells.
     error = np.sqrt(group_means(variance, treatment) / n + MEDIAN_ERROR**2 / reference.sum())
     scaled = group_means(mean, treatment) / error
-    library = is_library(wells)[rows][_first(reagent)][first]
+    library = is_library(wells)[rows][first_rows(reagent)][first]
     if choice.with_hits and library.sum() >= FEWEST_REAGENTS:
         noise, unseen = scaled[library], (_turned(offsets[rows], treatment[reagent]) / error)[library]
     table = names[wells.design.treatment].iloc[first]
@@ -167,15 +169,3 @@ def _rank_line(
 
 def _turned(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return np.sqrt(by_chance(values[:, None], codes)) if len(codes) else values
-
-
-def _correlation(values: np.ndarray, groups: np.ndarray) -> float:
-    """Between two wells of one group, from their signs alone, so that hits count for no more than others."""
-    signs, groups = np.sign(values[groups >= 0]), groups[groups >= 0]
-    products = [signs[rows[:-1]] * signs[rows[1:]] for rows in rows_by_group(groups)]
-    pairs = np.concatenate([np.empty(0), *products])
-    return float(np.clip(np.sin(pairs.mean() * np.pi / 2), 0, 1)) if len(pairs) >= 10 else 0.0
-
-
-def _first(codes: np.ndarray) -> np.ndarray:
-    return np.unique(codes, return_index=True)[1]

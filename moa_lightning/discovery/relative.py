@@ -37,8 +37,7 @@ class RelativeCells:
 
     @property
     def names(self) -> pd.Index:
-        assert self.cells.wells.features is not None
-        return self.cells.wells.features.columns
+        return self.cells.names
 
     def values(self, well: int) -> np.ndarray:
         values = self.cells.features(self.position[well])

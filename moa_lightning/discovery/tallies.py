@@ -45,7 +45,7 @@ def per_perturbation(treatments: pd.DataFrame, design: Design) -> pd.DataFrame:
 
 
 def per_plate(wells: pd.DataFrame, is_control: np.ndarray, quality: pd.DataFrame) -> pd.DataFrame:
-    counts = wells["n_cells"] if "n_cells" in wells else np.nan
+    counts = wells.get("n_cells", np.nan)
     table = _grouped(wells.assign(control=is_control, n_cells=counts), PLATE).agg(
         wells=("hit", "size"),
         controls=("control", "sum"),

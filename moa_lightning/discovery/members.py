@@ -1,0 +1,75 @@
+"""Whether the members of a group agree: a reagent's replicates, or a gene's reagents.
+
+`profiles` is members × dimensions, and `codes` numbers each member's group from 0 with no gap.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from sklearn.preprocessing import normalize
+
+from moa_lightning.evaluation.voting import group_means
+from moa_lightning.features.normalise import MAD_TO_SD
+from moa_lightning.features.reference import rows_by_group
+
+AGREES = 1.645  # standard deviations: one-sided p < 0.05
+
+
+def sum_of_others(profiles: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    sums = group_means(profiles, codes) * np.bincount(codes)[:, None]
+    return np.where(np.bincount(codes)[codes, None] > 1, sums.astype(np.float32)[codes] - profiles, 0)
+
+
+def along(profiles: np.ndarray, towards: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Each profile's length in its direction, in standard deviations of the rows of `noise` in that direction."""
+    directions = normalize(towards)
+    width = MAD_TO_SD * np.median(np.abs(directions @ noise[:: 1 + len(noise) // 400].T), axis=1)
+    return (profiles * directions).sum(1) / np.maximum(width, 0.1)
+
+
+def p_without_strongest(
+    profiles: np.ndarray, variance: np.ndarray, codes: np.ndarray, noise: np.ndarray
+) -> np.ndarray:
+    """For each group of several, whether its other members lean the way of the strongest."""
+    top, others = _strongest((profiles**2).sum(1) / variance, codes), np.bincount(codes) - 1
+    error = np.sqrt(group_means(variance, codes) * np.maximum(others, 1))
+    lean = along(sum_of_others(profiles, codes)[top], profiles[top], noise) / error
+    return np.where(others > 0, stats.t.sf(lean, 10), np.nan)  # heavier-tailed than normal, as wells are
+
+
+def tempered(profiles: np.ndarray, variance: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """With each group's strongest member cut to the length of the next, so that it cannot carry the group."""
+    strength = (profiles**2).sum(1) / variance + 1e-12
+    rest = strength.copy()
+    rest[_strongest(strength, codes)] = np.nan
+    second = pd.Series(rest).groupby(codes).transform("max").to_numpy()
+    return profiles * np.sqrt(np.fmin(second / strength, 1)).astype(np.float32)[:, None]
+
+
+def by_chance(profiles: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The squared length of each group's mean with its strongest member turned round; 0 where that is shorter.
+
+    Chance gives a mean and its turned twin equally often. An effect that members share gives only the mean.
+    """
+    means = group_means(profiles, codes)
+    top = profiles[_strongest((profiles**2).sum(1), codes)]
+    plain, turned = ((own**2).sum(1) for own in (means, means - 2 * top / np.bincount(codes)[:, None]))
+    return turned * ((turned > plain) & (np.bincount(codes) > 1))
+
+
+def correlation(profiles: np.ndarray, codes: np.ndarray) -> float:
+    """Between two members of a group, from their directions alone, so that hits count for no more than others."""
+    pairs = [np.column_stack([rows[:-1], rows[1:]]) for rows in rows_by_group(codes)]
+    left, right = np.concatenate([np.empty((0, 2), int), *pairs]).T
+    if len(left) < 10:
+        return 0.0
+    cosine = (normalize(profiles[left]) * normalize(profiles[right])).sum(1).mean()
+    return float(np.clip(np.sin(cosine * np.pi / 2) if profiles.shape[1] == 1 else cosine, 0, 1))
+
+
+def first_rows(codes: np.ndarray) -> np.ndarray:
+    return np.unique(codes, return_index=True)[1]
+
+
+def _strongest(strength: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return pd.Series(strength).groupby(codes).idxmax().to_numpy()
