@@ -109,7 +109,8 @@ def main() -> None:
         print(f"{name:15} {clock:7.2f} s {cpu:7.2f} CPU-s")
     ours, plain, decoding = (clock for clock, _ in seconds.values())
     print(
-        f"{plain / ours:.1f}x the plain script's speed; {ours / decoding:.2f}x the time of decoding with tifffile"
+        f"{plain / ours:.1f}x the plain script's speed; {ours / decoding:.2f}x the time of decoding with "
+        "tifffile"
     )
 
 

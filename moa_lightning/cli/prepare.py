@@ -13,7 +13,7 @@ from moa_lightning.progress import console
 
 PATHS = ["images", "crops", "cells", "centres", "like"]
 SHARED = ["channels", "nuclei", "pixel_size", "plate", "pattern", "like", "dry_run"]
-ONLY_FOR_IMAGES = {"illumination": True, "keep_flagged": False}  # and their defaults
+ONLY_FOR_IMAGES: dict[str, Any] = {"illumination": True, "keep_flagged": False}  # and their defaults
 ONLY_FOR_IMAGES |= dict.fromkeys(["time", "crop", "crop_width", "crop_size", "centres"])
 
 

@@ -37,7 +37,8 @@ def centres_by_field(
     rows = _keyed(recognise(described, columns), plates, path).drop_duplicates()
     if rows["row"].duplicated().any():
         raise UserError(
-            f"The rows of {path} each fit several fields. Add the columns plate, well and site, so that they fit one."
+            f"The rows of {path} each fit several fields. Add the columns plate, well and site, so that "
+            "they fit one."
         )
     if rows.empty:
         raise UserError(
@@ -47,7 +48,8 @@ def centres_by_field(
     found = {key: points[rows["row"].to_numpy()[at]] for key, at in rows.groupby(FIELD).indices.items()}
     n_fields = sum(len(plate.fields) for plate in plates)
     (log.info if len(rows) == len(table) else log.warning)(
-        f"{len(rows):,} of the {len(table):,} centres in {path} lie in {len(found):,} of the {n_fields:,} fields."
+        f"{len(rows):,} of the {len(table):,} centres in {path} lie in {len(found):,} of the {n_fields:,} "
+        "fields."
     )
     if absent := sorted({plate.name for plate in plates} - set(rows["plate"])):
         raise UserError(f"{path} has no centres for plate {listing(absent)}. Choose the others with plate=.")
@@ -119,8 +121,8 @@ def _keyed(table: pd.DataFrame, plates: Sequence[ImagedPlate], path: Path) -> pd
         theirs["well"] = table["well"].astype("string").array
     else:
         raise UserError(
-            f"{path} does not say which field each centre is in. It needs the columns well and site, or a column "
-            "with the image's file name."
+            f"{path} does not say which field each centre is in. It needs the columns well and site, or a "
+            "column with the image's file name."
         )
     keys = list(theirs.columns[1:])
     return theirs.merge(files.drop(columns="path").drop_duplicates(), on=keys)[["row", *FIELD]]

@@ -45,7 +45,8 @@ def _check_stain(chosen: dict[str, int], found: Mapping[int, str], by_order: boo
     stained = {number: name for number, name in found.items() if DNA_STAIN.search(name)}
     for name, number in chosen.items():
         if stained and DNA_STAIN.fullmatch(name) and number not in stained:
-            said = f"channels= takes {describe({number: found[number]})} for {name}, but the files call {describe(stained)} a DNA stain."
+            taken = describe({number: found[number]})
+            said = f"channels= takes {taken} for {name}, but the files call {describe(stained)} a DNA stain."
             if by_order:
                 raise UserError(
                     f"{said} Give each channel's number, as in 'channels={{{name}:{min(stained)}}}'."

@@ -53,12 +53,14 @@ def new_geometry(base: Geometry, cut: Cut, pixel_size: float | None, radius: Rad
             raise UserError("crop_width= is in µm, and the files state no pixel size. Give pixel_size= too.")
         if pixel_size:
             width = (cut.width or CELL_WIDTH) / pixel_size
-        elif measured or cut.size:
-            width = round(CELL_WIDTH / NUCLEUS_RADIUS * measured) if measured else cut.size
+        elif measured:
+            width = round(CELL_WIDTH / NUCLEUS_RADIUS * measured)
+        elif cut.size:
+            width = cut.size
         else:
             raise UserError(
-                "The files state no pixel size, and no nuclei were found to take a scale from. Check nuclei=, "
-                "or give pixel_size= in µm."
+                "The files state no pixel size, and no nuclei were found to take a scale from. Check "
+                "nuclei=, or give pixel_size= in µm."
             )
         size = int(cut.size or (96 if width >= 88 else 64))
         # A width taken from the nuclei is rough, so pixels that nearly fit are kept as they are.
@@ -78,8 +80,8 @@ def check_agrees(cut: Cut, template: Template) -> None:
     ):
         if asked is not None and asked != fixed:
             raise UserError(
-                f"{template.name} has {key}={fixed}, which is fixed, not {asked}. Leave {key}= out, or make a "
-                "store of its own."
+                f"{template.name} has {key}={fixed}, which is fixed, not {asked}. Leave {key}= out, or make "
+                "a store of its own."
             )
 
 
@@ -94,8 +96,8 @@ def zoom_for(geometry: Geometry, plate: str, pixel_size: float | None, radius: R
         zoom = pixel_size / geometry.pixel_size
         if not 1 / 32 <= zoom <= 8:
             raise UserError(
-                f"Plate {plate} has {pixel_size:.4g} µm a pixel and the crops {geometry.pixel_size:.4g}, which is "
-                "too far apart to resample. Check pixel_size=, which is in µm."
+                f"Plate {plate} has {pixel_size:.4g} µm a pixel and the crops {geometry.pixel_size:.4g}, "
+                "which is too far apart to resample. Check pixel_size=, which is in µm."
             )
         return 1.0 if abs(zoom - 1) < 0.005 else zoom
     zoom, usual = geometry.cut.get("zoom", 1.0), geometry.cut.get("nucleus_radius")
@@ -103,8 +105,9 @@ def zoom_for(geometry: Geometry, plate: str, pixel_size: float | None, radius: R
         log.warning(f"The scale of the crops to match is not known. Plate {plate} is cut at its own.")
     elif usual and (own := radius()) and not 1 / OTHER_SCALE < own / usual < OTHER_SCALE:
         log.warning(
-            f"The nuclei of plate {plate} are {own / usual:.1f} times as wide as the first plate's. With no pixel "
-            "size to go by, this is taken for another magnification, and the crops are resampled to match."
+            f"The nuclei of plate {plate} are {own / usual:.1f} times as wide as the first plate's. With no "
+            "pixel size to go by, this is taken for another magnification, and the crops are resampled to "
+            "match."
         )
         return zoom * usual / own
     return zoom

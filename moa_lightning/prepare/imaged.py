@@ -39,7 +39,7 @@ class Field:
         opened: dict[str, np.ndarray] = {}
         projected = []
         for name in channels:
-            planes = []
+            planes: list[np.ndarray] = []
             for path, frame in self.files[name]:
                 if frame < 0 or path not in opened:
                     opened = {path: read_planes(Path(path), frame >= 0, self.time)}
@@ -142,8 +142,8 @@ def _plate(
 def _time_point(plate: str, points: list[str], asked: str | None) -> str:
     if asked is None and len(points) > 1:
         raise UserError(
-            f"Plate {plate} has {len(points)} time points ({listing(sorted(points, key=lambda t: (len(t), t)))}). "
-            "Choose one with time=."
+            f"Plate {plate} has {len(points)} time points "
+            f"({listing(sorted(points, key=lambda t: (len(t), t)))}). Choose one with time=."
         )
     chosen = points[0] if asked is None else plain_numbers(pd.Series([asked])).iloc[0]
     if chosen not in points:
@@ -162,13 +162,14 @@ def _check_imaged_once(name: str, files: pd.DataFrame) -> None:
     one, other = both.iloc[0], both.iloc[1]
     if one["folder"] != other["folder"]:
         raise UserError(
-            f"Plate {name} was imaged more than once: in {one['folder']} and in {other['folder']}. Give images= "
-            "the one to use. To keep both, add them one at a time, each with a plate=NAME of its own."
+            f"Plate {name} was imaged more than once: in {one['folder']} and in {other['folder']}. Give "
+            "images= the one to use. To keep both, add them one at a time, each with a plate=NAME of its "
+            "own."
         )
     raise UserError(
-        f"{one['path']} and {other['path']} are both plate {name}, well {one['well']}, site {one['site']}, in "
-        "the same channel. Move one away, or give a pattern= whose groups (plate, site, channel, z, time) tell "
-        "them apart."
+        f"{one['path']} and {other['path']} are both plate {name}, well {one['well']}, site {one['site']}, "
+        "in the same channel. Move one away, or give a pattern= whose groups (plate, site, channel, z, "
+        "time) tell them apart."
     )
 
 

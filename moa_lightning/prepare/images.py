@@ -1,6 +1,7 @@
 """A microscope's export into a store."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -20,7 +21,8 @@ from moa_lightning.prepare.plate_job import PlateJob, nucleus_radius
 from moa_lightning.prepare.plates import Identity, PlateMaps, Plates, add_plates
 from moa_lightning.prepare.survey import log_left_out, log_survey
 from moa_lightning.screen.crops import Geometry
-from moa_lightning.screen.store import PlateWriter, Store
+from moa_lightning.screen.plate_writer import PlateWriter
+from moa_lightning.screen.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -164,9 +166,9 @@ def _open_store(
     cut: Cut,
     template: Template | None,
     plates: list[ImagedPlate],
-    radius: dict[str, Radius],
+    radius: Mapping[str, Radius],
 ) -> tuple[Store, Geometry]:
-    """The store, and the geometry to cut by, which differs from the store's only if that holds pre-cut crops."""
+    """The store, and the geometry to cut by: the store's, with this export's nuclear channel."""
     if template:
         geometry = replace(template.geometry, dtype=base.dtype)
     else:

@@ -40,7 +40,8 @@ def read_index(path: Path, channels: set[int]) -> Index:
         return _yokogawa(path) if path.suffix.lower() == ".mrf" else _harmony(path, channels)
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise UserError(
-            f"{path} cannot be read ({error}). Export it again, or move it away to go by the file names alone."
+            f"{path} cannot be read ({error}). Export it again, or move it away to go by the file names "
+            "alone."
         ) from error
 
 

@@ -36,8 +36,8 @@ def read_load_data(path: Path, columns: Mapping[str, str]) -> tuple[pd.DataFrame
     channels = {key: given for key, given in channels.items() if "filename" in given or "url" in given}
     if not channels or table.empty:
         raise UserError(
-            f"images={path} is not a load_data table: it needs rows, and a column FileName_X or URL_X for each "
-            f"channel X. Its columns: {listing(table.columns, 8)}."
+            f"images={path} is not a load_data table: it needs rows, and a column FileName_X or URL_X for "
+            f"each channel X. Its columns: {listing(table.columns, 8)}."
         )
     said = _field_columns(table, list(channels), columns, path)
     by_name = {name.casefold(): said[name] for name in said}
@@ -66,7 +66,7 @@ def read_load_data(path: Path, columns: Mapping[str, str]) -> tuple[pd.DataFrame
 def _field_columns(
     table: pd.DataFrame, channels: list[str], columns: Mapping[str, str], path: Path
 ) -> pd.DataFrame:
-    """Columns such as Metadata_Well_DAPI describe one channel's file. Only plate, well and site are of use."""
+    """Columns such as Metadata_Well_DAPI describe one channel's file. Plate, well and site are kept."""
     of_channel = re.compile(rf"(.+)_(?:{'|'.join(map(re.escape, channels))})", re.IGNORECASE)
     kept = {name: table[name] for name in table if name in columns.values() or not of_channel.fullmatch(name)}
     for name in table.columns.difference(list(kept), sort=False):

@@ -79,8 +79,9 @@ def user_pattern(pattern: str) -> re.Pattern[str]:
     groups = {name.lower() for name in compiled.groupindex}
     if groups - set(GROUPS) or not ("well" in groups or {"row", "column"} <= groups):
         raise UserError(
-            f"pattern= has the groups {listing(compiled.groupindex)}. It needs well, or row and column, and can "
-            r"have plate, site, channel, z and time, as in '(?P<well>[A-P]\d+)_s(?P<site>\d+)_(?P<channel>\w+)'."
+            f"pattern= has the groups {listing(compiled.groupindex)}. It needs well, or row and column, and "
+            "can "
+            r"have plate, site, channel, z and time, as in '(?P<well>[A-P]\d+)_w(?P<channel>\d)'."
         )
     return compiled
 
@@ -129,7 +130,8 @@ def parse_names(folder: Path, names: list[str], pattern: str | None) -> tuple[st
         known = "pattern= matches" if pattern else f"The layouts of {listing(LAYOUTS)} fit"
         raise UserError(
             f"{known} no image in {folder} (its TIFF and PNG files: {listing(paths, 3)}). Give pattern=, a "
-            "regular expression with the groups well (or row and column), channel, and if need be plate and site."
+            "regular expression with the groups well (or row and column), channel, and if need be plate "
+            "and site."
         )
     table["path"] = f"{folder.as_posix()}/" + paths
     parents = table["path"].str.replace(r"/[^/]*$", "", regex=True)

@@ -35,7 +35,7 @@ class Nuclei:
         return Nuclei(self.centres[rows], self.radii[rows], self.heights[rows], self.backgrounds[rows])
 
     def without_dirt(self, radius: float, height: float) -> "Nuclei":
-        """In an empty field the brightest things are specks and haze. The plate's usual nucleus tells them apart."""
+        """An empty field's brightest things are specks and haze, unlike the plate's usual nucleus."""
         few = len(self) < FEW
         specks = self.radii < (0.3 if few else 0.2) * radius
         haze = (self.heights < 0.1 * height) & (few | (self.heights < 0.5 * self.backgrounds))
@@ -189,7 +189,7 @@ def _apart(y: np.ndarray, x: np.ndarray, score: np.ndarray, reach: np.ndarray) -
 def _one_for_each_nucleus(
     y: np.ndarray, x: np.ndarray, depth: np.ndarray, signal: np.ndarray, reach: float
 ) -> np.ndarray:
-    """A long nucleus has two peaks with neither a waist nor a dark line between them. The better one stays."""
+    """A long nucleus has two peaks with no waist or dark line between them. The better one stays."""
     points = np.column_stack([y, x])
     pairs = KDTree(points).query_pairs(reach, output_type="ndarray")
     lines = np.rint(np.linspace(points[pairs[:, 0]], points[pairs[:, 1]], 9)).astype(int)  # steps × pairs × 2

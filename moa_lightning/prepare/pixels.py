@@ -31,7 +31,7 @@ def blur(plane: np.ndarray, sigma: float) -> np.ndarray:
 
 
 def fit_centre(crop: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Trim or pad a channels × height × width crop about its centre. Padding is each channel's darkest value."""
+    """Trim a channels × height × width crop about its centre, or pad it with each channel's minimum."""
     if crop.shape[1:] == size:
         return crop
     fitted = np.empty((len(crop), *size), crop.dtype)

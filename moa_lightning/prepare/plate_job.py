@@ -1,4 +1,4 @@
-"""Preparing one plate: fit its light and its usual quality on a sample, then cut every field, on all cores."""
+"""Preparing one plate: fit its light and usual quality on a sample, then cut every field."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
@@ -22,7 +22,7 @@ from moa_lightning.prepare.quality import Quality, fault, typical_quality
 from moa_lightning.prepare.reading import Unreadable
 from moa_lightning.progress import progress
 from moa_lightning.screen.crops import Geometry
-from moa_lightning.screen.store import PlateWriter
+from moa_lightning.screen.plate_writer import PlateWriter
 
 SAMPLE_FIELDS = 48
 SAMPLE_BYTES = 2**29  # the sample stays in memory, so that no file is decoded twice
@@ -96,7 +96,8 @@ class PlateJob:
         numbers = range(len(self.fields))
         shown = set(spread([n for n, seen in self._sample.items() if isinstance(seen, Examined)], PREVIEWS))
         outcomes = in_parallel(lambda number: self._cut(number, usual), numbers)
-        rows, centres, previews, bad_shown = [], [], {}, 0
+        rows, centres, bad_shown = [], [], 0
+        previews: dict[str, Any] = {}
         for number, outcome in enumerate(progress(outcomes, f"Plate {self.table['plate'][0]}", len(numbers))):
             rows.append(outcome.measures)
             centres.append(outcome.cells.centres if outcome.cells else np.empty((0, 2)))
@@ -160,8 +161,9 @@ class PlateJob:
         centres = nuclei.centres if self.centres is None else self.centres[number]
         if ((centres < -0.5) | (centres >= np.subtract(seen.shape, 0.5) + 1)).any():
             raise UserError(
-                f"centres= has points outside {self._source(self.fields[number])}, which is {seen.shape[1]} pixels "
-                f"wide and {seen.shape[0]} high. Give x and y in the pixels of the images as they were exported."
+                f"centres= has points outside {self._source(self.fields[number])}, which is {seen.shape[1]} "
+                f"pixels wide and {seen.shape[0]} high. Give x and y in the pixels of the images as they "
+                "were exported."
             )
         flag = fault(seen.quality, usual, self.geometry.channels)
         if flag and not self.keep_flagged:

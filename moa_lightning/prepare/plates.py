@@ -12,8 +12,9 @@ from moa_lightning.errors import UserError, listing, not_among
 from moa_lightning.files import digest
 from moa_lightning.screen.describe import Describer
 from moa_lightning.screen.design import Design
+from moa_lightning.screen.plate_writer import PlateWriter
 from moa_lightning.screen.platemap import join_maps
-from moa_lightning.screen.store import Plate, PlateTaken, PlateWriter, Store
+from moa_lightning.screen.store import Plate, PlateTaken, Store
 
 log = logging.getLogger(__name__)
 
@@ -91,13 +92,13 @@ def add_plates(store: Store, plates: Sequence[Identity], write: Callable[[int, P
                 write(number, writer)
     if busy := [plate.name for plate in plates if not store.has_plate(*plate.key)]:
         raise UserError(
-            f"Another process is still adding plate {listing(busy)} to {store.path}. All others are in. Let it "
-            "finish; if it has been stopped, give this command again."
+            f"Another process is still adding plate {listing(busy)} to {store.path}. All others are in. Let "
+            "it finish; if it has been stopped, give this command again."
         )
 
 
 def _still_to_add(store: Store, plates: Sequence[Identity]) -> list[bool]:
-    """For each plate, whether the store lacks it. Raises, before any work, if one clashes with a plate there."""
+    """Whether the store lacks each plate. Raises, before any work, if one clashes with a plate there."""
     held = store.plates()
     by_images: dict[str, list[Plate]] = {}
     lines: dict[str, set[str]] = {}
@@ -110,13 +111,14 @@ def _still_to_add(store: Store, plates: Sequence[Identity]) -> list[bool]:
         twin = next((plate for plate in twins if plate.name == new.name), twins[0] if twins else None)
         if twin and twin.name != new.name and twin.name not in {plate.name for plate in plates}:
             log.warning(
-                f"Plate {new.name} has the very same images as plate {twin.name}. If it is a copy, delete one of "
-                f"them from {twin.folder.parent}: a cell that is in both training and test inflates the scores."
+                f"Plate {new.name} has the very same images as plate {twin.name}. If it is a copy, delete "
+                f"one of them from {twin.folder.parent}: a cell that is in both training and test inflates "
+                "the scores."
             )
         if twin and twin.name == new.name and (twin.cell_line, twin.name, twin.source) != new.key:
             raise UserError(
-                f"{store.path} already has plate {twin.name}, prepared from these images with another "
-                f"plate map or setting. To correct its metadata, give data.platemap= to the command that reads "
+                f"{store.path} already has plate {twin.name}, prepared from these images with another plate "
+                "map or setting. To correct its metadata, give data.platemap= to the command that reads "
                 f"the store; to prepare it anew, delete {twin.folder}."
             )
         # A name may recur in another cell line, but only where both lines are known.

@@ -18,8 +18,9 @@ from moa_lightning.prepare.precut_sources import Precut, open_precut
 from moa_lightning.prepare.reading import Unreadable
 from moa_lightning.progress import progress
 from moa_lightning.screen.crops import Geometry, encode_crop
+from moa_lightning.screen.plate_writer import PlateWriter
 from moa_lightning.screen.screen import group_codes
-from moa_lightning.screen.store import PlateWriter, Store
+from moa_lightning.screen.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +92,8 @@ class _Fitter:
         if len(crop) != self.n_channels or stored_type(crop.dtype) != self.geometry.dtype:
             raise _bad_crop(
                 number,
-                f"it has {len(crop)} channels of {crop.dtype}, but others {self.n_channels} of {self.geometry.dtype}",
+                f"it has {len(crop)} channels of {crop.dtype}, but others {self.n_channels} of "
+                f"{self.geometry.dtype}",
             )
         crop = crop[self.kept].astype(self.geometry.dtype, copy=False)
         if crop.dtype.kind == "f" and not np.isfinite(crop).all():
@@ -157,7 +159,7 @@ def _present(table: pd.DataFrame, *names: str) -> list[str]:
 
 
 def _with_wells(table: pd.DataFrame) -> pd.DataFrame:
-    """Splits keep wells whole. Where there are none, the narrowest group that a well cannot straddle stands in."""
+    """Splits keep wells whole. With none, the narrowest group that a well cannot straddle stands in."""
     if "well" in table:
         if (blank := table["well"].isna()).any():
             raise UserError(f"The table of cells has no well in row {listing(table.index[blank] + 1, 5)}.")
@@ -168,8 +170,8 @@ def _with_wells(table: pd.DataFrame) -> pd.DataFrame:
     else:
         what, codes = "cell", table.index.to_numpy()
         log.warning(
-            "No wells are given, so each cell is split on its own. Cells of one well will be in both training and "
-            "test, and scores will be higher than on new wells. Give a well column, or pattern= if the file "
-            "names hold the wells."
+            "No wells are given, so each cell is split on its own. Cells of one well will be in both "
+            "training and test, and scores will be higher than on new wells. Give a well column, or "
+            "pattern= if the file names hold the wells."
         )
     return table.assign(well=[f"group {code + 1}" for code in codes], grouped_by=what)

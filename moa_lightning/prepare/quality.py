@@ -82,7 +82,9 @@ def _edge_width(stain: np.ndarray, nuclei: Nuclei, radius: float) -> float:
     """An edge of width w, seen at scale s, has a slope in proportion to 1 / √(w² + s²)."""
     side = max(PATCH, round(4 * radius))
     corners = np.clip(
-        np.rint(spread(nuclei.centres, 24)) - side // 2, 0, np.maximum(np.subtract(stain.shape, side), 0)
+        np.rint(spread(list(nuclei.centres), 24)) - side // 2,
+        0,
+        np.maximum(np.subtract(stain.shape, side), 0),
     )
     ratios = []
     for top, left in corners.astype(int):

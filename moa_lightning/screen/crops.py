@@ -35,7 +35,7 @@ class Geometry:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Geometry":
-        return cls(**saved | {"channels": tuple(saved["channels"]), "size": tuple(saved["size"])})
+        return replace(cls(**saved), channels=tuple(saved["channels"]), size=tuple(saved["size"]))
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -4,11 +4,9 @@ A plate is written in a hidden folder and then moved among the others, so it is 
 all, and any number of processes can add different plates.
 """
 
-import hashlib
-import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -21,8 +19,9 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from moa_lightning.errors import UserError, listing
-from moa_lightning.files import digest, read_json, write_json
-from moa_lightning.screen.crops import INDEX_DTYPE, Crops, Geometry, damaged, encode_crop, shard_path
+from moa_lightning.files import digest, read_json
+from moa_lightning.screen.crops import Crops, Geometry, damaged, shard_path
+from moa_lightning.screen.plate_writer import PlateWriter, write_group
 
 FORMAT_VERSION = 1
 MAX_CHANNELS = 8
@@ -89,7 +88,8 @@ class Store:
         header = _attributes(path)["moa_lightning"]
         if header["format_version"] > FORMAT_VERSION:
             raise UserError(
-                f"{path} has format {header['format_version']}, from a newer moa_lightning. Upgrade to open it."
+                f"{path} has format {header['format_version']}, from a newer moa_lightning. Upgrade to open "
+                "it."
             )
         self.path = path
         self.geometry = Geometry.from_json(header["geometry"])
@@ -101,7 +101,7 @@ class Store:
     ) -> "Store":
         """Make an empty store, or open the one at `path` if its crops have this geometry.
 
-        Jobs that start side by side each propose a scale from their own plate. With `adopt_scale`, the first wins.
+        Jobs that start together each propose their own plate's scale. With `adopt_scale`, the first wins.
         """
         check_channels(geometry.channels)
         if max(geometry.size) > MAX_CROP_SIZE:
@@ -117,9 +117,9 @@ class Store:
                     "geometry": asdict(geometry),
                     "simulated": simulated,
                 }
-                _write_group(path, {"moa_lightning": header})
+                write_group(path, {"moa_lightning": header})
             if not (path / "plates" / "zarr.json").exists():
-                _write_group(path / "plates", {})
+                write_group(path / "plates", {})
         store = cls(path)
         if store.simulated != simulated:
             raise UserError(f"{path} cannot hold both simulated and real plates. Give another out=.")
@@ -144,9 +144,9 @@ class Store:
 
     def name_taken(self, name: str) -> UserError:
         return UserError(
-            f"{self.path} already has a plate {name}, made from other images or settings. To keep both, give the "
-            f"new one another name ('plate={{NEW:{name}}}'). To replace the old one, first delete its folder in "
-            f"{self.path / 'plates'}."
+            f"{self.path} already has a plate {name}, made from other images or settings. To keep both, "
+            f"give the new one another name ('plate={{NEW:{name}}}'). To replace the old one, first delete "
+            f"its folder in {self.path / 'plates'}."
         )
 
     @contextmanager
@@ -175,67 +175,6 @@ class Store:
     def _folder(self, cell_line: str, name: str) -> Path:
         readable = re.sub(r"[^\w-]+", "_", name)[:60]
         return self.path / "plates" / f"{readable}-{digest([cell_line, name])[:8]}"
-
-
-class PlateWriter:
-    """Takes a plate's cells in any number of pieces, and holds at most one shard of them in memory."""
-
-    def __init__(self, folder: Path, geometry: Geometry) -> None:
-        self.folder = folder  # other files that belong to the plate may be put here
-        self.fields: pd.DataFrame | None = None  # set it for cells found in fields: one row for each field
-        self._geometry = geometry
-        self._tables: list[pd.DataFrame] = []
-        self._frames: list[bytes] = []
-        self._shard_bytes: list[int] = []
-        self.n_cells = 0
-        self._pixels = hashlib.sha256()
-        (folder / "crops").mkdir(parents=True)
-
-    def append(self, crops: np.ndarray, cells: pd.DataFrame) -> None:
-        if crops.shape[1:] != self._geometry.shape or crops.dtype != self._geometry.dtype:
-            raise ValueError(f"{crops.dtype} crops of shape {crops.shape[1:]} do not fit {self._geometry}")
-        self.add_frames(map(encode_crop, crops))
-        self.add_cells(cells)
-
-    def add_frames(self, frames: Iterable[bytes]) -> None:
-        """Crops that have been through `encode_crop`."""
-        for frame in frames:
-            self._frames.append(frame)
-            self.n_cells += 1
-            if len(self._frames) == self._geometry.cells_per_shard:
-                self._write_shard()
-
-    def add_cells(self, cells: pd.DataFrame) -> None:
-        """Their rows, in the same order."""
-        self._tables.append(cells)
-
-    def finish(self, identity: dict[str, str]) -> None:
-        if (rows := sum(map(len, self._tables))) != self.n_cells:
-            raise ValueError(f"{self.n_cells} crops were given, but {rows} rows")
-        if self._frames:
-            self._write_shard()
-        filled = [table for table in self._tables if len(table)] or self._tables or [pd.DataFrame()]
-        pd.concat(filled, ignore_index=True).to_parquet(self.folder / "cells.parquet", index=False)
-        if self.fields is not None:
-            self.fields.to_parquet(self.folder / "fields.parquet", index=False)
-        write_json(_array_metadata(self._geometry, self.n_cells), self.folder / "crops" / "zarr.json")
-        counted = {"n_cells": self.n_cells, "shard_bytes": self._shard_bytes}
-        _write_group(self.folder, identity | counted | {"pixels": self._pixels.hexdigest()[:16]})
-        for path in filter(Path.is_file, self.folder.rglob("*")):  # a power cut must not empty a listed plate
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
-
-    def _write_shard(self) -> None:
-        lengths = np.array([len(frame) for frame in self._frames])
-        index = np.full((self._geometry.cells_per_shard, 2), 2**64 - 1, INDEX_DTYPE)  # Zarr's "no chunk"
-        index[: len(lengths)] = np.column_stack([lengths.cumsum() - lengths, lengths])
-        with Path(shard_path(self.folder, len(self._shard_bytes))).open("wb") as shard:
-            for frame in self._frames:
-                shard.write(frame)
-                self._pixels.update(frame)
-            shard.write(index.tobytes())
-            self._shard_bytes.append(shard.tell())
-        self._frames = []
 
 
 def read_stores(stores: Sequence[Store]) -> tuple[pd.DataFrame, Crops, pd.DataFrame | None]:
@@ -304,33 +243,3 @@ def _read_plate(folder: Path) -> Plate:
 
 def _attributes(group: Path) -> dict[str, Any]:
     return read_json(group / "zarr.json").get("attributes", {})
-
-
-def _write_group(folder: Path, attributes: dict[str, Any]) -> None:
-    write_json({"zarr_format": 3, "node_type": "group", "attributes": attributes}, folder / "zarr.json")
-
-
-def _array_metadata(geometry: Geometry, n_cells: int) -> dict[str, Any]:
-    little_endian = {"name": "bytes", "configuration": {"endian": "little"}}
-    blosc = {"cname": "lz4", "clevel": 5, "shuffle": "bitshuffle", "blocksize": 0}
-    blosc["typesize"] = np.dtype(geometry.dtype).itemsize
-    sharding = {
-        "chunk_shape": [1, *geometry.shape],
-        "codecs": [little_endian, {"name": "blosc", "configuration": blosc}],
-        "index_codecs": [little_endian],
-        "index_location": "end",
-    }
-    return {
-        "zarr_format": 3,
-        "node_type": "array",
-        "shape": [n_cells, *geometry.shape],
-        "dimension_names": ["cell", "channel", "y", "x"],
-        "data_type": geometry.dtype,
-        "fill_value": 0,
-        "chunk_grid": {
-            "name": "regular",
-            "configuration": {"chunk_shape": [geometry.cells_per_shard, *geometry.shape]},
-        },
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-        "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
-    }
