@@ -11,12 +11,14 @@ leave out the imports; memory is the process's peak, imports included.
 """
 
 import argparse
+import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -81,6 +83,8 @@ def ours() -> Callable[[Path], str]:
 def pycytominer() -> Callable[[Path], str]:
     from pycytominer import aggregate, feature_select, normalize
 
+    warnings.simplefilter("ignore", pd.errors.PerformanceWarning)
+
     def run(path: Path) -> str:
         cells = pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_csv(path)
         wells = aggregate(cells, strata=KEYS, operation="median")
@@ -134,6 +138,9 @@ def child(job: str, path: str) -> None:
 
 def timed(job: str, path: Path) -> dict[str, float]:
     command = [sys.executable, __file__, "--child", job, str(path)]
+    with path.open("rb") if path.is_file() else io.BytesIO() as file:
+        while file.read(2**24):  # both find the file in the system's cache
+            pass
     found = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     print("  {:12} {wall:6.1f} s {cpu:6.1f} CPU-s {MB:6.0f} MB   {result}".format(job, **found), flush=True)
     return found
@@ -158,7 +165,7 @@ def main() -> None:
         sizes = (
             [(-(-arguments.stream // 384_000), 1000, 41)]
             if arguments.stream
-            else [(8, 500, 41), (4, 25, 1500)]
+            else [(16, 500, 41), (4, 50, 1500)]
         )
         for n_plates, per_well, n_features in sizes:
             for suffix in arguments.formats:

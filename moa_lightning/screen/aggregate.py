@@ -35,6 +35,8 @@ def aggregate(screen: Screen, level: Level) -> Screen:
 
 def group_medians(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """Groups × features, from features × rows and each row's group, numbered from 0 without gaps."""
+    if len(codes) and codes.max() == len(codes) - 1:
+        return values.T[np.argsort(codes)]
     groups = rows_by_code(codes)
     medians = np.empty((len(groups), len(values)), np.float32)
     each = np.arange(len(values))
@@ -48,6 +50,12 @@ def group_medians(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return medians
 
 
+def constant_within(column: pd.Series, codes: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """For each group, whether all its rows have the value of its first."""
+    values = column.cat.codes.to_numpy() if column.dtype == "category" else pd.factorize(column)[0]
+    return np.bincount(codes[values != values[first][codes]], minlength=len(first)) == 0
+
+
 def _shared(screen: Screen, codes: np.ndarray) -> pd.DataFrame:
     table, design = screen.metadata, screen.design
     first = first_rows(codes)
@@ -56,18 +64,16 @@ def _shared(screen: Screen, codes: np.ndarray) -> pd.DataFrame:
     for name, column in table.items():
         if name in ("n_cells", "bad_image") or (name not in required and is_place(str(name))):
             continue
-        mixed = np.zeros(len(first), bool)
-        if name not in ("site", "batch", *WELL):  # a well goes by its first site
-            values = column.cat.codes.to_numpy() if column.dtype == "category" else pd.factorize(column)[0]
-            mixed[codes[values != values[first][codes]]] = True
+        # A well goes by its first site.
+        mixed = np.array(False) if name in ("batch", *IMAGE) else ~constant_within(column, codes, first)
         if not mixed.any():
             kept[name] = column.iloc[first].reset_index(drop=True)
         elif name in required:
             kept[name] = column.iloc[first].reset_index(drop=True).mask(mixed)
-    if screen.level == "cell":
-        kept["n_cells"] = pd.Series(np.bincount(codes))
-    elif "n_cells" in table:
+    if "n_cells" in table:
         kept["n_cells"] = table["n_cells"].groupby(codes).sum(min_count=1)
+    elif screen.level == "cell":
+        kept["n_cells"] = pd.Series(np.bincount(codes))
     if "bad_image" in table:
         kept["bad_image"] = table["bad_image"].groupby(codes).all()
     return pd.DataFrame(kept)

@@ -81,6 +81,11 @@ def stack_tables(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return pd.DataFrame(stacked, pd.RangeIndex(sum(map(len, tables))))
 
 
+def as_categories(table: pd.DataFrame) -> pd.DataFrame:
+    """Text that will be repeated for millions of cells."""
+    return table.astype(dict.fromkeys(table.select_dtypes(exclude=["number", "bool"]), "category"))
+
+
 def categorical(column: pa.Array) -> pd.Series:
     """Any column as trimmed text; blanks are missing."""
     if not pa.types.is_dictionary(column.type):

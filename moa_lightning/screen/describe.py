@@ -52,6 +52,8 @@ class Describer:
         }
         self.files = {path.resolve() for path in [*self._exclusions, *(one.path for one in self.maps)]}
         self.map_columns = {name for one in self.maps for name in one.table}
+        plates = [one.table["plate"].dropna() for one in self.maps if "plate" in one.table]
+        self.mapped_plates = {plate.casefold() for column in plates for plate in column.unique()}
         listed = [name for table in self._exclusions.values() for name in table if not is_place(name)]
         spellings = [name for names in KNOWN.values() for name in names]
         self._keys = {*spellings, *ROW, *COLUMN, *DOSE_UNIT, *LAYOUT, *IMAGE_NUMBER, *TIME, "tablenumber"}

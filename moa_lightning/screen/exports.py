@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 FILE = "#file"  # a row's position in the list of tables
 BLOCK_BYTES = 2**23  # pieces, and small files, are taken together up to this size
-COMPILED_FROM = 2**26  # bytes of text
+COMPILED_FROM = 2**27  # bytes of text
 
 
 def choose(paths: Sequence[str | Path], sorter: Sorter, other_uses: set[Path]) -> list[Source | Export]:

@@ -1,6 +1,5 @@
 """A user's feature tables, read once and then handed out whole or plate by plate."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,64 +7,89 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from moa_lightning.errors import UserError, listing
-from moa_lightning.screen.blocks import Block, Sorter
+from moa_lightning.errors import UserError
+from moa_lightning.screen.aggregate import aggregate
+from moa_lightning.screen.blocks import Block, Sorter, as_categories
 from moa_lightning.screen.cellprofiler import NO_CELLS, Export
-from moa_lightning.screen.columns import find, new_names, recognise
+from moa_lightning.screen.columns import new_names, recognise
 from moa_lightning.screen.describe import Describer
-from moa_lightning.screen.design import IMAGE, PLATE
-from moa_lightning.screen.exports import choose, read_blocks
-from moa_lightning.screen.roles import IMAGE_NUMBER, Role, count_column
-from moa_lightning.screen.screen import Screen, group_codes
+from moa_lightning.screen.design import IMAGE, PLATE, WELL
+from moa_lightning.screen.exports import FILE, choose, read_blocks
+from moa_lightning.screen.roles import Role, count_column, is_place
+from moa_lightning.screen.runs import Scattered, are_groups, reduced
+from moa_lightning.screen.screen import Level, Screen, first_rows, group_codes
 from moa_lightning.screen.shelf import Shelf, stack_blocks
 from moa_lightning.screen.sources import Source
-from moa_lightning.screen.survey import PLACE, Survey, name_places
-
-log = logging.getLogger(__name__)
+from moa_lightning.screen.survey import PLACE, Survey
+from moa_lightning.screen.taken import tell_columns
+from moa_lightning.screen.unnamed import name_places
+from moa_lightning.screen.wells import well_position
 
 
 class FeatureTable:
-    def __init__(self, paths: Sequence[str | Path], describer: Describer, name: str, by_plate: bool) -> None:
+    def __init__(
+        self,
+        paths: Sequence[str | Path],
+        describer: Describer,
+        name: str,
+        level: Level | None,
+        by_plate: bool,
+    ) -> None:
         self.name, self._describer, self._by_plate = name, describer, by_plate
-        sorter = Sorter(describer.columns, describer.map_columns)
-        sources = choose(paths, sorter, describer.files)
-        describer.check_columns(_headers(sources, sorter), name)
+        self._wanted: Level = level or "cell"
+        self._level = None if level == "cell" else level  # of the medians taken while reading
+        self._sorter = Sorter(describer.columns, describer.map_columns)
+        self._sources = choose(paths, self._sorter, describer.files)
+        describer.check_columns(_headers(self._sources, self._sorter), name)
         self._shelf = Shelf()
         try:
-            self._read(sources, sorter)
-            if sorter.settle():
-                self._read(sources, sorter)
-            self._describe([source.path for source in sources])
+            self._read()
+            if self._sorter.settle():
+                self._read()
+            self._describe()
         except BaseException:
             self.close()
             raise
-        self._tell(sorter, len(sources))
+        n_plates = len(self._places[self._kept].drop_duplicates(PLATE))
+        headline = f"{name}: {self._rows[self._kept].sum():,} {self.level}s on {n_plates:,} plate{'s' * (n_plates > 1)}."
+        count = None if self.level == "cell" else self._count
+        tell_columns(headline, self._sorter, self._renamed, count, self._features)
 
     def close(self) -> None:
         self._shelf.close()
 
     def whole(self) -> Screen:
-        return self._screen(self._kept, np.array([0]), last_use=np.array([True]))
+        return self._screen(np.ones(len(self._kept), bool), {0: True})
 
     def plates(self) -> Iterator[Screen]:
-        plates, bins = group_codes(self._places, PLATE), self._survey.bins
+        plates, bins = group_codes(self._places, PLATE), self._survey.plates
         last_plate = pd.Series(plates).groupby(bins).max()
         for plate in np.unique(plates[self._kept]):
-            places = self._kept & (plates == plate)
-            mine = np.unique(bins[places])
-            yield self._screen(places, mine, last_plate[mine].to_numpy() == plate, plates == plate)
+            places = plates == plate
+            yield self._screen(
+                places, {int(number): last_plate[number] == plate for number in np.unique(bins[places])}
+            )
 
-    def _read(self, sources: Sequence[Source | Export], sorter: Sorter) -> None:
+    def _read(self) -> None:
         self._shelf.close()
         self._shelf = Shelf(None if self._by_plate else np.inf)
-        self._survey = Survey(self._describer.is_key)
+        self._survey = Survey(self._describer.is_key, self._level)
         self._renamed: dict[str, str] = {}
         self._count: str | None = None
+        self._features: list[str] = []
+        blocks = map(self._survey.add, self._blocks())
+        try:
+            for block in reduced(blocks, self._survey) if self._level else blocks:
+                self._shelf.put(block, self._survey.plates[block.metadata[PLACE]] * self._by_plate)
+        except Scattered:
+            self._level = None
+            self._read()
+
+    def _blocks(self) -> Iterator[Block]:
+        """With our names for the metadata."""
         names: dict[str, None] = {}
         counts: dict[tuple[str, ...], str | None] = {}
-        for block in read_blocks(sources, sorter):
-            if not len(block := _without_blank_rows(block)):
-                continue
+        for block in filter(len, map(_without_blank_rows, read_blocks(self._sources, self._sorter))):
             if (header := (*block.metadata, *block.names)) not in counts:
                 counts[header] = count_column(header)
                 names |= dict.fromkeys(block.names)
@@ -74,101 +98,76 @@ class FeatureTable:
             metadata = block.metadata.rename(columns=renamed)
             if (count := counts[header]) is not None:
                 self._count = count
-                counted = (
+                cells = (
                     metadata[renamed[count]] if count in renamed else block.values[block.names.index(count)]
                 )
-                metadata["n_cells"] = pd.to_numeric(np.asarray(counted, object), errors="coerce").astype(
-                    float
-                )
-            block, bins = self._survey.add(replace(block, metadata=metadata))
-            self._shelf.put(block, bins * self._by_plate)
-        self._features = [name for name in names if sorter.numbers[name]]
-        self._blank = [name for name in names if not sorter.numbers[name]]
+                metadata["n_cells"] = pd.to_numeric(np.asarray(cells), errors="coerce").astype(float)
+            yield replace(block, metadata=metadata)
+        self._features = [name for name in names if self._sorter.numbers[name]]
 
-    def _describe(self, files: list[Path]) -> None:
+    def _describe(self) -> None:
         if not self._features:
             raise UserError(f"{self.name} has no row with a number that could be a feature.")
         describer, survey = self._describer, self._survey
+        files = [source.path for source in self._sources]
         places = recognise(survey.places(), {name: name for name in describer.columns}, self.name)
-        mapped = {
-            name.casefold() for one in describer.maps for name in one.table.get("plate", pd.Series()).dropna()
-        }
-        if "well" in describer.map_columns and "well" not in places:
-            places = places.drop(columns="#row", errors="ignore")  # the join says what is wrong
-        else:
-            name_places(places, files, mapped, self.name)
-        places, kept = describer.describe(places, self.name)
-        empty = places[NO_CELLS].notna().to_numpy() if NO_CELLS in places else np.zeros(len(places), bool)
-        self._kept, self._rows = kept & ~empty, survey.rows[: len(places)] * ~empty
+        if "well" in places or "well" not in describer.map_columns:  # else the join says what is wrong
+            name_places(places, files, describer.mapped_plates, self.name)
+        places, self._imaged = describer.describe(places, self.name)
+        filled = places[NO_CELLS].isna().to_numpy() if NO_CELLS in places else np.ones(len(places), bool)
+        self._kept, self._rows = self._imaged & filled, survey.rows * filled
+        if not self._kept.any():
+            raise UserError(f"data.exclude leaves no cell of {self.name}.")
         self.level = survey.level(places, self._kept, self._count is not None, files)
-        self._imaged = kept
         places = places[[name for name in places if not name.startswith("#")]]
+        if self._level:
+            groups = group_codes(places, IMAGE if self._level == "image" else WELL)
+            if not are_groups(survey.runs[filled], groups[filled], self._kept[filled]):
+                self._level = None
+                self._read()
         if self.level == "cell":
             described = survey.same_within_images()
             self._features = [name for name in self._features if name not in described]
             self._renamed |= {name: name for name in described}
-            places = places.assign(**described)
-            places = places.astype(
-                dict.fromkeys(places.select_dtypes(exclude=["number", "bool"]), "category")
-            )
+            places = as_categories(places.assign(**described))
         self._places = places
 
-    def _screen(
-        self, places: np.ndarray, bins: np.ndarray, last_use: np.ndarray, imaged: np.ndarray | bool = True
-    ) -> Screen:
+    def _screen(self, places: np.ndarray, bins: dict[int, bool]) -> Screen:
+        """`places` is a mask. `bins` are those that hold their rows, and whether each is done with after this."""
+        kept = places & self._kept
         blocks = (
-            block.take(np.flatnonzero(places[block.metadata[PLACE]]))
-            for number, last in zip(bins.tolist(), last_use, strict=True)
-            for block in self._shelf.blocks(number, last)
+            block.take(np.flatnonzero(kept[block.metadata[PLACE]]))
+            for number, done_with in bins.items()
+            for block in self._shelf.blocks(number, done_with)
         )
-        block = stack_blocks(filter(len, blocks), self._features, self._rows[places].sum())
-        metadata = self._places.take(block.metadata.pop(PLACE)).reset_index(drop=True)
-        for name, column in block.metadata.items():
-            if name not in metadata and (name != "n_cells" or self.level != "cell"):
-                whole_numbers = column.dtype == float and (column % 1 == 0).all()
-                text = column.dtype == "category" and self.level != "cell"
-                metadata[name] = (
-                    column.astype(int) if whole_numbers else column.astype("string") if text else column
-                )
+        block = stack_blocks(
+            filter(len, blocks), self._features, (kept if self._level else self._rows[kept]).sum()
+        )
+        numbers = block.metadata.pop(PLACE).to_numpy()
+        own = {
+            name: self._plain(column)
+            for name, column in block.metadata.items()
+            if name not in self._places
+            and (name != "n_cells" if self.level == "cell" else not is_place(name))
+        }
         fields = None
         if self.level == "cell":
-            listed = self._places.assign(n_cells=self._rows)[self._imaged & imaged]
-            total = listed.groupby(IMAGE, observed=True)["n_cells"].transform("sum")
-            fields = listed.assign(n_cells=total).drop_duplicates(IMAGE, ignore_index=True)
+            own |= {"n_cells": pd.Series(self._rows[numbers])} if self._level else {}
+            fields = self._places[places & self._imaged].assign(n_cells=self._rows[places & self._imaged])
+            fields["n_cells"] = fields.groupby(IMAGE, observed=True)["n_cells"].transform("sum")
+            fields = fields.drop_duplicates(IMAGE, ignore_index=True)
+        metadata = self._places.take(numbers).reset_index(drop=True).assign(**own)
+        screen = Screen(metadata, self.level, self._describer.design, fields=fields, name=self.name)
         features = pd.DataFrame(block.values.T, columns=list(block.names), copy=False)
-        return Screen(metadata, self.level, self._describer.design, features, fields=fields, name=self.name)
+        if not self._level:
+            return aggregate(replace(screen, features=features), self._wanted)
+        first = first_rows(pd.factorize(self._survey.runs[numbers])[0])
+        return replace(aggregate(screen, self._wanted), features=features.iloc[first].reset_index(drop=True))
 
-    def _tell(self, sorter: Sorter, n_sources: int) -> None:
-        """Say which columns were taken as what."""
-        renamed = {theirs: ours for theirs, ours in self._renamed.items() if not theirs.startswith("#")}
-        columns = {*self._describer.columns, *IMAGE, "batch", "compound", "concentration", "moa"}
-        known = [
-            ours if theirs == ours else f"{ours} from {theirs}"
-            for theirs, ours in renamed.items()
-            if ours in columns
-        ]
-        known += [f"n_cells from {self._count}"] if self._count and self.level != "cell" else []
-        left_out = [
-            name for name, role in sorter.seen.items() if role is Role.IGNORED and name not in renamed
-        ]
-        kinds = {
-            "Known columns": known,
-            "Other metadata": [theirs for theirs, ours in renamed.items() if ours not in columns],
-            "Left out as positions or bookkeeping": left_out,
-            "Left out as blank": self._blank,
-            "Features": self._features,
-        }
-        plates = len(self._places[self._kept].drop_duplicates(PLATE))
-        tables = f" in {n_sources:,} tables" if n_sources > 1 else ""
-        lines = [f"{self.name}: {self._rows[self._kept].sum():,} {self.level}s of {plates:,} plates{tables}."]
-        lines += [
-            f"  {kind} ({len(names):,}): {listing(names, 4 if kind[0] in 'LF' else 12)}"
-            for kind, names in kinds.items()
-            if names
-        ]
-        log.info("\n".join(lines))
-        if worded := [name for name in self._features if sorter.words[name]]:
-            log.warning(f"Text among the numbers of {listing(worded, 6)} was read as missing.")
+    def _plain(self, column: pd.Series) -> pd.Series:
+        if column.dtype == "category":
+            return column if self.level == "cell" else column.astype("string")
+        return column.astype(int) if (column.to_numpy() % 1 == 0).all() else column
 
 
 def _headers(sources: Sequence[Source | Export], sorter: Sorter) -> list[str]:
@@ -189,14 +188,13 @@ def _headers(sources: Sequence[Source | Export], sorter: Sorter) -> list[str]:
 
 def _without_blank_rows(block: Block) -> Block:
     """Spreadsheets leave rows of bare separators, and people leave notes in the first column."""
-    if not len(block.values):
+    if not block.names:
         return block
     suspects = np.flatnonzero(np.isnan(block.values[0]) & np.isnan(block.values[-1]))
+    suspects = suspects[np.isnan(block.values[:, suspects]).all(axis=0)]
     if not len(suspects):
         return block
-    stated = block.metadata.iloc[suspects].notna().sum(axis=1).to_numpy()  # one of them is the file
-    wells = find(block.metadata, ["well", *IMAGE_NUMBER])
-    blank = np.isnan(block.values[:, suspects]).all(axis=0) & (
-        stated <= (1 if wells and block.metadata.shape[1] == 2 else 2)
-    )
+    stated = block.metadata.drop(columns=FILE).iloc[suspects]
+    has_well = np.any([well_position(column)[0] >= 0 for _, column in stated.items()], axis=0)
+    blank = (stated.notna().sum(axis=1).to_numpy() <= 1) & ~has_well
     return block.take(np.setdiff1d(np.arange(len(block)), suspects[blank]))

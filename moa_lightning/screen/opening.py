@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from moa_lightning.errors import UserError, listing, not_among
-from moa_lightning.screen.aggregate import LEVELS, aggregate
+from moa_lightning.screen.aggregate import LEVELS
 from moa_lightning.screen.blocks import stack_tables
 from moa_lightning.screen.describe import Describer
 from moa_lightning.screen.design import Design
@@ -47,7 +47,7 @@ def open_screen(
     if isinstance(source, Screen):
         return source
     with closing(source):
-        screen = source.whole() if level in (None, "cell") else _stack(list(_plates(source, level)))
+        screen = source.whole() if level in (None, "cell") else _stack(list(source.plates()))
     assert screen.features is not None
     if missing := int(np.isnan(screen.features.to_numpy()).sum()):
         log.info(f"{missing:,} of {screen.features.size:,} feature values are blank, NaN or infinite.")
@@ -69,7 +69,7 @@ def iter_plates(
         yield from each_plate(source)
     else:
         with closing(source):
-            yield from _plates(source, level)
+            yield from source.plates()
 
 
 def _open(
@@ -91,7 +91,7 @@ def _open(
     describer = Describer(design, _listed(platemap), _listed(exclude), columns or {}, strict)
     stores = [path for path in found if is_store(path)]
     if not stores:
-        return FeatureTable(paths, describer, name, by_plate)
+        return FeatureTable(paths, describer, name, level, by_plate)
     if others := [path for path in found if path not in stores]:
         raise UserError(
             f"data.path has the store {stores[0]}, but {others[0]} is none. Give stores or tables."
@@ -101,11 +101,6 @@ def _open(
 
 def _listed(paths: Paths | None) -> list[str | Path]:
     return [] if paths is None else [paths] if isinstance(paths, str | Path) else list(paths)
-
-
-def _plates(table: FeatureTable, level: Level | None) -> Iterator[Screen]:
-    # `map` keeps no plate alive while the next is read, as a loop's variable would.
-    return map(lambda plate: aggregate(plate, level or "cell"), table.plates())  # noqa: C417
 
 
 def _stack(plates: list[Screen]) -> Screen:

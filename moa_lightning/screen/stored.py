@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from moa_lightning.screen.blocks import stack_tables
+from moa_lightning.screen.blocks import as_categories, stack_tables
 from moa_lightning.screen.columns import new_names
 from moa_lightning.screen.describe import Describer
 from moa_lightning.screen.design import PLATE
@@ -36,9 +36,7 @@ def open_stores(paths: Sequence[Path], describer: Describer, name: str) -> Scree
         for table, columns, numbers in zip(tables, keys, codes, strict=True)
     ]
     described, kept = describer.describe(stack_tables(places), name, is_store=True)
-    described = described.astype(
-        dict.fromkeys(described.select_dtypes(exclude=["number", "bool"]), "category")
-    )
+    described = as_categories(described)
     if fields is not None:
         codes[1] = codes[1] + len(places[0])
     tables = [

@@ -76,12 +76,14 @@ def to_doses(column: pd.Series, where: str) -> pd.Series:
 def respell(column: pd.Series, spell: Callable[[str], str]) -> pd.Series:
     """Apply `spell` once to each distinct value, as text. What comes back empty is missing."""
     codes, values = pd.factorize(column)
-    texts = pd.array([spell(as_text(value)) or None for value in values], dtype="string")
+    texts = pd.array([spell(as_text(value)) or None for value in values.tolist()], dtype="string")
     return pd.Series(texts.take(codes, allow_fill=True), column.index, name=column.name)
 
 
 def as_text(value: object) -> str:
     """Spreadsheets and Parquet files hold plate 12 as 12.0."""
+    if isinstance(value, str):
+        return value.strip()
     if value is None or value != value:
         return ""
     if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -92,9 +94,13 @@ def as_text(value: object) -> str:
 def one_spelling(column: pd.Series) -> pd.Series:
     """Values that differ only in case or outer spaces take their most common spelling."""
     column = respell(column, str.strip)
-    counts = column.value_counts().sort_index(ascending=False).sort_values(kind="stable")
-    usual = {str(text).casefold(): str(text) for text in counts.index}
-    return column if len(usual) == len(counts) else respell(column, lambda text: usual[text.casefold()])
+    codes, texts = pd.factorize(column)
+    if texts.str.casefold().is_unique:
+        return column
+    counts = np.bincount(codes[codes >= 0])
+    ranked = sorted(zip(-counts, texts, strict=True), reverse=True)
+    usual = {text.casefold(): text for _, text in ranked}
+    return respell(column, lambda text: usual[text.casefold()])
 
 
 def plain_number(text: str) -> str:

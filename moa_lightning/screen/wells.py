@@ -30,7 +30,7 @@ def well_name(name: str) -> str:
 def normalise_wells(wells: pd.Series) -> pd.Series:
     """`a1`, `A 01`, `A - 1` and `r01c01` become `A01`. A name that is no well stays as it is."""
     codes, names = pd.factorize(wells)
-    spelled = pd.array([well_name(str(name)) for name in names], dtype="string")
+    spelled = pd.array([well_name(str(name)) for name in names.tolist()], dtype="string")
     return pd.Series(spelled.take(codes, allow_fill=True), wells.index, name=wells.name)
 
 
