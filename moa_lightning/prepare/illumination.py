@@ -1,8 +1,9 @@
 """Evening out the light across a field, for each channel of a plate.
 
-The shape of the light is read from the background, as a polynomial, which cannot follow single cells. It is
-kept only as far as two halves of the fields agree on it. The camera adds an offset that the light does not
-scale; the cells' own brightness across the field tells how much of the background is that offset.
+The shape of the light is read from the background, as a polynomial, which cannot follow single cells. The
+background also holds the camera's offset, which the light does not scale, and on a confocal little else. So
+with enough fields, the cells' own brightness corrects that shape. Each fit is kept only as far as the fields
+agree on it.
 """
 
 from collections.abc import Sequence
@@ -15,7 +16,10 @@ from moa_lightning.prepare.pixels import resample
 
 GRID = 24  # blocks along a side
 BLOCK = 8  # samples along a block's side
+BLOCK_PLACES = (np.indices((GRID, GRID)).reshape(2, -1) + 0.5) / GRID
 MANY_FIELDS = 8  # with fewer, the polynomial has degree 2, not 4
+FEW_FIELDS = 4  # with fewer, the cells are not asked
+MANY_CELLS = 3000  # for degree 4 in their fit
 DARKEST = 3  # grey levels: a background below this has been subtracted or clipped, and has no shape
 
 
@@ -31,16 +35,20 @@ class Lighting:
 @dataclass(frozen=True)
 class Illumination:
     gain: np.ndarray  # channels × GRID × GRID, with mean 1
-    offset: np.ndarray  # for each channel
+    background: np.ndarray  # the same shape, in grey levels
 
     def at(self, shape: tuple[int, ...]) -> "Correction":
         factors = np.stack([resample(1 / gain, shape) for gain in self.gain])
-        return Correction(factors, self.offset[:, None, None] * (1 - factors))
+        terms = [
+            floor.mean() - resample(floor, shape) * by
+            for floor, by in zip(self.background, factors, strict=True)
+        ]
+        return Correction(factors, np.stack(terms))
 
 
 @dataclass(frozen=True)
 class Correction:
-    """(pixel − offset) / gain + offset, as one product and one sum."""
+    """(pixel − background) / gain + mean background, as one product and one sum."""
 
     factors: np.ndarray
     terms: np.ndarray
@@ -60,28 +68,29 @@ def measure_lighting(pixels: np.ndarray, places: np.ndarray) -> Lighting:
 
 
 def fit_illumination(fields: Sequence[Lighting], whole_numbers: bool) -> Illumination:
-    gains, offsets = [], []
+    gains, backgrounds = [], []
+    darkest = DARKEST if whole_numbers else 0
     for channel in range(len(fields[0].floor)):
-        lit = [field for field in fields if field.floor[channel].min() > (DARKEST if whole_numbers else 0)]
-        if len(lit) < len(fields) / 2:
-            gains.append(np.ones((GRID, GRID)))
-            offsets.append(0.0)
-            continue
-        floors = np.stack([field.floor[channel] for field in lit])
-        shape = _shape(floors)
-        stretch = _stretch(shape, lit, channel)
-        gains.append(1 + stretch * (shape - 1))
-        offsets.append(float(np.median(floors / shape)) * (1 - 1 / stretch))
-    return Illumination(np.array(gains, np.float32), np.array(offsets, np.float32))
+        floors = np.stack([field.floor[channel] for field in fields])
+        lit = floors[floors.min(axis=(1, 2)) > darkest]
+        shape = _shape(lit) if len(lit) >= len(floors) / 2 else np.ones((GRID, GRID))
+        gain = np.clip(shape * _seen_in_cells(fields, channel, shape, darkest), 0.2, 5)
+        gains.append(gain / gain.mean())
+        backgrounds.append(np.quantile(floors / shape, 0.25) * shape)
+    return Illumination(np.array(gains, np.float32), np.array(backgrounds, np.float32))
+
+
+def _polynomial(y: np.ndarray, x: np.ndarray, degree: int) -> np.ndarray:
+    """Its terms at places from 0 to 1, the constant first."""
+    powers = [(i, j) for i in range(degree + 1) for j in range(degree + 1 - i)]
+    return np.column_stack([(2 * y - 1) ** i * (2 * x - 1) ** j for i, j in powers])
 
 
 def _shape(floors: np.ndarray) -> np.ndarray:
     """The background's shape, with mean 1."""
     logs = np.log(floors).reshape(len(floors), -1)
     logs -= np.median(logs, axis=1, keepdims=True)
-    y, x = np.mgrid[-1 : 1 : GRID * 1j, -1 : 1 : GRID * 1j].reshape(2, -1)
-    degree = 4 if len(logs) >= MANY_FIELDS else 2
-    terms = np.column_stack([y**i * x**j for i in range(degree + 1) for j in range(degree + 1 - i)])
+    terms = _polynomial(*BLOCK_PLACES, degree=4 if len(logs) >= MANY_FIELDS else 2)
     surface = _lower_envelope(logs, terms)
     if len(logs) > 1:
         doubt = np.var(_lower_envelope(logs[::2], terms) - _lower_envelope(logs[1::2], terms)) / 4
@@ -104,21 +113,29 @@ def _lower_envelope(logs: np.ndarray, terms: np.ndarray) -> np.ndarray:
     return surface
 
 
-def _stretch(shape: np.ndarray, fields: Sequence[Lighting], channel: int) -> float:
-    """How many times more the cells' brightness varies across the field than the background does."""
-    light, height = [], []
+def _seen_in_cells(fields: Sequence[Lighting], channel: int, shape: np.ndarray, darkest: float) -> np.ndarray:
+    """How the cells' brightness varies across the field, beyond what the background's shape explains."""
+    degree = 4 if sum(len(field.places) for field in fields) >= MANY_CELLS else 2
+    squares, products = [], []  # each field's share of the normal equations
     for field in fields:
-        y, x = (field.places * GRID).astype(int).T
-        background = np.quantile(field.floor[channel] / shape, 0.25) * shape[y, x]
-        above = field.brightness[channel] - background
-        if len(above) >= 5 and np.median(above) > 0:
-            light.append(shape[y, x] - shape[y, x].mean())
-            height.append(np.clip(above / np.median(above), 0.25, 2))
-            height[-1] = height[-1] / height[-1].mean() - 1
-    if not light or (leverage := float(np.sum(np.concatenate(light) ** 2))) < 1e-9:
-        return 1.0
-    along, heights = np.concatenate(light), np.concatenate(height)
-    slope = along @ heights / leverage
-    error = np.std(heights - slope * along) / np.sqrt(leverage)
-    # Only what is beyond doubt, and no more than leaves the darkest corner a fifth of the light.
-    return float(np.clip(slope - 2 * error, 1, max(1, min(8, 0.8 / (1 - shape.min())))))
+        whole = (np.abs(field.places - 0.5) < 0.49).all(axis=1)  # the border cuts the others' nuclei
+        y, x = (field.places[whole] * GRID).astype(int).T
+        above = field.brightness[channel, whole] / shape[y, x] - np.quantile(
+            field.floor[channel] / shape, 0.25
+        )
+        if len(above) >= 10 and np.median(above) > darkest:
+            logs = np.log(np.clip(above / np.median(above), 0.25, 4))
+            terms = _polynomial(*field.places[whole].T, degree=degree)[:, 1:]
+            terms -= terms.mean(axis=0)  # each field has a brightness of its own
+            squares.append(terms.T @ terms)
+            products.append(terms.T @ logs)
+    if (count := len(squares)) < FEW_FIELDS:
+        return np.ones((GRID, GRID))
+    # One fit without each field. A slight ridge keeps the surface flat where no cell ever lies.
+    others = np.sum(squares, axis=0) - np.array(squares) + 0.05 * np.eye(len(squares[0]))
+    fits = np.linalg.solve(others, (np.sum(products, axis=0) - np.array(products))[..., None])[..., 0]
+    surfaces = fits @ _polynomial(*BLOCK_PLACES, degree=degree)[:, 1:].T
+    surfaces -= surfaces.mean(axis=1, keepdims=True)
+    surface, doubt = surfaces.mean(axis=0), (count - 1) * surfaces.var(axis=0).mean()
+    trust = max(0.0, 1 - 3 * doubt / max(surface.var(), 1e-12))
+    return np.exp(trust * surface).reshape(GRID, GRID)

@@ -118,7 +118,7 @@ class PlateJob:
             raise UserError(f"No field of plate {table['plate'][0]} can be used: {measures['flag'][0]}.")
         write_table(left_out, writer.folder / "left_out.csv")
         if illumination:
-            previews |= {"gain": illumination.gain, "offset": illumination.offset}
+            previews |= {"gain": illumination.gain, "background": illumination.background}
         np.savez_compressed(writer.folder / "preview.npz", **previews)
 
     def _fit(self) -> tuple[Quality | None, Illumination | None]:

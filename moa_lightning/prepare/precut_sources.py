@@ -58,7 +58,7 @@ def open_precut(
 
 
 def _array(crops: Path, cells: Path, columns: Mapping[str, str]) -> Precut:
-    table = recognise(read_table(cells), columns).reset_index(drop=True)
+    table = recognise(read_table(cells), columns, str(cells)).reset_index(drop=True)
     try:
         array = _unzipped(crops) if crops.suffix.lower() == ".npz" else np.load(crops, mmap_mode="r")
     except UserError:
@@ -100,7 +100,7 @@ def _unzipped(path: Path) -> np.ndarray:
 
 
 def _listed_files(cells: Path, folder: Path, columns: Mapping[str, str]) -> Precut:
-    table = recognise(read_table(cells), columns).reset_index(drop=True)
+    table = recognise(read_table(cells), columns, str(cells)).reset_index(drop=True)
     text = table.astype("string")
     named = [name for name in text if text[name].str.lower().str.endswith(IMAGE_SUFFIXES).any()]
     own = [name for name in named if text[name].dropna().is_unique]  # the field's file would recur

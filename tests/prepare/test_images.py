@@ -124,6 +124,28 @@ def test_uneven_light_is_evened_for_cells_and_background(tmp_path, microscope, p
     assert background.std() / background.mean() < 0.02
 
 
+@pytest.mark.parametrize("offset", [0, 100])
+def test_uneven_light_is_read_from_the_cells_where_the_background_is_dark(
+    tmp_path, microscope, prepare, offset
+):
+    y, x = np.mgrid[-1:1:160j, -1:1:200j]
+    nuclei = microscope.plane(microscope.places()) * (1 - 0.2 * (x**2 + y**2) + 0.1 * x)
+    for number, well in enumerate(WELLS[:6], 1):
+        microscope.save(tmp_path / "P1", well, (offset + number * nuclei[None]).astype(np.uint16))
+    crops = crops_of(prepare(tmp_path / "P1", channels=["DNA"]))[:20, 0]
+    assert crops[:, 32, 32].std() / crops[:, 32, 32].mean() < 0.02
+    assert set(crops[:, 20, 20]) == {offset}
+
+
+def test_even_light_is_left_alone_though_cells_differ(tmp_path, microscope, prepare):
+    rng, nuclei = np.random.default_rng(0), [microscope.plane([place]) for place in microscope.places()]
+    for well in WELLS[:6]:
+        field = 300 + np.tensordot(rng.lognormal(0, 0.3, len(nuclei)), nuclei, 1)
+        microscope.save(tmp_path / "P1", well, field[None].astype(np.uint16))
+    prepare(tmp_path / "P1", channels=["DNA"])
+    np.testing.assert_allclose(np.load(plate_folder(tmp_path) / "preview.npz")["gain"], 1, atol=0.03)
+
+
 def test_a_lone_field_does_not_imprint_its_cells(tmp_path, microscope, prepare):
     colony = microscope.places((100, 120), 18)
     microscope.save(tmp_path / "P1", "A01", microscope.field(colony))
