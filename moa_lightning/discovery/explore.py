@@ -115,11 +115,13 @@ def explore(wells: Screen, settings: Settings | None = None) -> Exploration:
     def called(tables: list[pd.DataFrame]) -> pd.DataFrame:
         return hits.call_hits(pd.concat(tables, ignore_index=True), settings.fdr, settings.min_effect)
 
-    verdicts = called([pd.concat(by_well).reindex(range(len(wells)))])
+    verdicts = called([pd.concat(by_well).reindex(range(len(wells)))]).drop(columns="positive")
     verdicts = verdicts.assign(hit=verdicts["hit"] & is_treated(wells), toxic=toxic, relative_count=counts)
     table = pd.concat([wells.metadata.drop(columns=verdicts.columns, errors="ignore"), verdicts], axis=1)
     reagent_table = called(by_reagent)
     treatments = per_treatment(table[is_treated(wells)], reagent_table, called(by_treatment), design)
+    perturbations = per_perturbation(treatments, design, settings.fdr)
+    treatments["hit"] &= treatments[design.perturbation].isin(perturbations.query("hit")[design.perturbation])
     powers = pd.Series(np.mean([line.scores.powers for line in lines], axis=0), features.columns)
     missing = (~np.isfinite(wells.features[~toxic])).mean()
     treatment = np.full(len(wells), -1)
@@ -132,7 +134,7 @@ def explore(wells: Screen, settings: Settings | None = None) -> Exploration:
         space=space,
         reagents=reagent_table.rename(columns={"members": "replicates", "agreeing": "replicates_agreeing"}),
         treatments=treatments,
-        hits=per_perturbation(treatments, design),
+        hits=perturbations,
         plates=per_plate(table, wells.is_control, pd.concat(quality)),
         features=pd.DataFrame({"fate": fates, "missing": missing, "power": powers}, fates.index).reset_index(
             names="feature"

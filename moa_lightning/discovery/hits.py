@@ -87,14 +87,25 @@ def judge_treatments(wells: Screen, reagents: Tested, noise: np.ndarray, choice:
 
 def call_hits(table: pd.DataFrame, fdr: float, min_effect: float) -> pd.DataFrame:
     """Adds `q` and `hit`. A hit with several members must hold without the strongest of them."""
-    # Positive controls are a few questions, asked beforehand. They are not charged for the library's thousands.
-    positive = table["positive"].eq(True)
-    q = q_values(table["p"].where(positive)).fillna(q_values(table["p"].mask(positive)))
+    q = false_discovery(table["p"], table["positive"])
     hit = (q < fdr) & (table["effect"] >= min_effect)
     if "p_rest" in table:
         confirmed = ~(q_values(table["p_rest"].where(hit)) >= fdr)
         hit &= confirmed & (table["agreeing"] >= table["members"].clip(upper=2))
-    return table.drop(columns=["positive", "p_rest"], errors="ignore").assign(q=q, hit=hit)
+    return table.drop(columns="p_rest", errors="ignore").assign(q=q, hit=hit)
+
+
+def false_discovery(p: pd.Series, positive: pd.Series) -> pd.Series:
+    """Positive controls are a few questions, asked beforehand: they are not charged for the library's thousands."""
+    return q_values(p.where(positive.eq(True))).fillna(q_values(p.mask(positive.eq(True))))
+
+
+def simes(p: pd.Series, groups: list[pd.Series]) -> pd.Series:
+    """For each row, the p-value that any member of its group is active: more doses give chance more tries."""
+    grouped = p.groupby(groups, observed=True)
+    return (
+        (p * grouped.transform("count") / grouped.rank("max")).groupby(groups, observed=True).transform("min")
+    )
 
 
 def _combine(

@@ -9,7 +9,7 @@ import pandas as pd
 from moa_lightning.discovery.classifier import CellModel
 from moa_lightning.discovery.classify import TEST, Classification, in_threads
 from moa_lightning.discovery.explore import Exploration
-from moa_lightning.discovery.hits import count_variance
+from moa_lightning.discovery.hits import count_variance, simes
 from moa_lightning.discovery.layout import is_library, is_treated, reagent_columns
 from moa_lightning.discovery.members import AGREES, by_chance, correlation, first_rows
 from moa_lightning.discovery.null import upper_tail
@@ -72,7 +72,7 @@ def rank(
     scores: WellScores,
     settings: Settings | None = None,
 ) -> Ranking:
-    """A perturbation is ranked by its strongest treatment. `q` is over all treatments, within a class."""
+    """A perturbation is shown by its strongest treatment; `p` allows for all of them. `q` is within a class."""
     settings, wells, tables = settings or Settings(), exploration.screen, []
     well_p, taught = np.full(scores.odds.shape, np.nan), classification.part >= 0
     counts = exploration.wells["relative_count"].to_numpy(float)
@@ -92,12 +92,16 @@ def rank(
     columns = ["class", name, "score", "p", "q", "hit", "wells", "reagents", "reagents_agreeing"]
     columns += ["cell_line", "concentration"]
     table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
+    table["whole"] = simes(table["p"].astype(float), [table["class"], table[name]])
+    table = table.sort_values(
+        ["class", "whole", "p", "score"], ascending=[True, True, True, False], kind="stable"
+    )
+    table = table.drop_duplicates(["class", name], ignore_index=True).assign(p=lambda own: own["whole"])
     table["q"] = table.groupby("class")["p"].transform(q_values)
     table["hit"] = (table["q"] < settings.fdr) & (
         table["reagents_agreeing"] >= table["reagents"].clip(upper=2)
     )
-    table = table.sort_values(["class", "p", "score"], ascending=[True, True, False], kind="stable")
-    return Ranking(table.drop_duplicates(["class", name])[columns].reset_index(drop=True), scores, well_p)
+    return Ranking(table[columns], scores, well_p)
 
 
 def _batches(cells: RelativeCells, classification: Classification) -> Iterator[tuple]:

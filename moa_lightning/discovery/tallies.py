@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from moa_lightning.discovery.hits import false_discovery, simes
 from moa_lightning.discovery.layout import reagent_columns
 from moa_lightning.screen.design import PLATE, Design
 
@@ -34,14 +35,24 @@ def per_treatment(
         named = _grouped(wells[reagent_columns(design)], keys)[design.reagent].nunique().to_numpy()
         hit &= ~(alone & (named > 0) & (np.median(named) > 1))
     first = [design.perturbation, "hit", "effect", "distance", "p", "q", *tallies, "relative_count", "toxic"]
-    return table.assign(hit=hit)[[*first, "cell_line", "concentration"]]
+    table = table.assign(hit=hit, positive=table["positive"].eq(True))
+    return table[[*first, "positive", "cell_line", "concentration"]]
 
 
-def per_perturbation(treatments: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """Each perturbation's strongest treatment, hits first. Each row keeps its index in `treatments`."""
+def per_perturbation(treatments: pd.DataFrame, design: Design, fdr: float) -> pd.DataFrame:
+    """Each perturbation's strongest treatment, with `p` and `q` for it as a whole. Hits come first.
+
+    Each row keeps its index in `treatments`.
+    """
     order = {"hit": False, "toxic": True, "p": True, "effect": False}
-    ranked = treatments.sort_values(list(order), ascending=list(order.values()), kind="stable")
-    return ranked.drop_duplicates(design.perturbation)
+
+    def ranked(table: pd.DataFrame) -> pd.DataFrame:
+        return table.sort_values(list(order), ascending=list(order.values()), kind="stable")
+
+    table = ranked(treatments).drop_duplicates(design.perturbation)
+    p = simes(treatments["p"], [treatments[design.perturbation]])[table.index]
+    q = false_discovery(p, table["positive"])
+    return ranked(table.assign(p=p, q=q, hit=table["hit"] & (q < fdr)))
 
 
 def per_plate(wells: pd.DataFrame, is_control: np.ndarray, quality: pd.DataFrame) -> pd.DataFrame:
