@@ -21,6 +21,9 @@ _PUBLIC = {
     "cluster_profiles": "discovery.clusters",
     "enrich": "discovery.enrichment",
     "read_gene_sets": "discovery.gene_sets",
+    "write_report": "report.drawing",
+    "compare_runs": "report.compare",
+    "track_wandb": "report.tracking",
     "predict": "evaluation.predict",
 }
 __all__ = list(_PUBLIC)
