@@ -1,6 +1,7 @@
 """Nucleus detection on dsb2018_nuclei, beside scikit-image's blob_dog as Warchal et al. used it.
 
 A centre inside a nucleus that no other centre has claimed is a hit. F1 is over all nuclei of all images.
+The detector's settings were chosen on these images, so its F1 is a development score.
 
     MOA_TEST_DATA=... python scripts/bench_nuclei.py
 """

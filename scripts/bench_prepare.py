@@ -44,19 +44,22 @@ def write_fields(folder: Path, count: int) -> None:
             )
 
 
-def decode(first: Path) -> np.ndarray:
-    paths = [first.with_name(first.name.replace("ch1", f"ch{number}")) for number in range(1, 6)]
-    return np.stack([tifffile.imread(path, maxworkers=1) for path in paths])
+def channels(first: Path) -> list[Path]:
+    return [first.with_name(first.name.replace("ch1", f"ch{number}")) for number in range(1, 6)]
 
 
 def decode_only(first: Path) -> None:
-    decode(first)
+    """With OpenCV, the fastest of it, tifffile and imagecodecs on these files."""
+    import cv2
+
+    for path in channels(first):
+        cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
 
 
 def paper(first: Path) -> None:
     from skimage.feature import blob_dog
 
-    field = decode(first)
+    field = np.stack([tifffile.imread(path, maxworkers=1) for path in channels(first)])
     for number, (y, x, _) in enumerate(blob_dog(field[4], threshold=0.1)):
         top, left = np.clip([int(y) - 150, int(x) - 150], 0, 2160 - 300)
         np.save(
@@ -108,10 +111,7 @@ def main() -> None:
     for name, (clock, cpu) in seconds.items():
         print(f"{name:15} {clock:7.2f} s {cpu:7.2f} CPU-s")
     ours, plain, decoding = (clock for clock, _ in seconds.values())
-    print(
-        f"{plain / ours:.1f}x the plain script's speed; {ours / decoding:.2f}x the time of decoding with "
-        "tifffile"
-    )
+    print(f"{plain / ours:.1f}x the plain script's speed; {ours / decoding:.2f}x the time of decoding alone")
 
 
 if __name__ == "__main__":

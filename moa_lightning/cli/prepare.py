@@ -8,6 +8,7 @@ from omegaconf import DictConfig
 from moa_lightning.cli.data import as_tuple, check_files, data_arguments
 from moa_lightning.cli.launch import launch
 from moa_lightning.cli.output import in_sweep, new_folder, plain
+from moa_lightning.cli.report import end_with_report
 from moa_lightning.errors import UserError
 from moa_lightning.progress import console
 
@@ -45,6 +46,7 @@ def prepare(cfg: DictConfig) -> None:
         console.print(
             f"{out} holds {sum(plate.n_cells for plate in plates):,} cells on {len(plates)} plate(s)."
         )
+        end_with_report(out, data["design"])
 
 
 def _checked(keys: dict[str, Any]) -> dict[str, Any]:

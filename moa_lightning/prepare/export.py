@@ -128,7 +128,7 @@ def _apply_index(files: pd.DataFrame, rows: pd.Index, path: Path, beside: bool) 
     in_file_name = files.loc[rows, "stain"].str.casefold()
     if in_file_name.isin(list(by_name)).all():
         files.loc[rows, "channel"] = in_file_name.map(by_name).astype(int)
-    elif path.suffix.lower() == ".xml":
+    elif index.stains and path.suffix.lower() == ".xml":
         files.loc[rows, "stain"] = files.loc[rows, "channel"].map(index.stains).astype("string")
     if beside and index.plate:
         files.loc[rows, ["plate", "acquisition"]] = index.plate.strip(), index.acquisition

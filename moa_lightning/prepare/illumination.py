@@ -16,7 +16,7 @@ from moa_lightning.prepare.pixels import resample
 
 GRID = 24  # blocks along a side
 BLOCK = 8  # samples along a block's side
-BLOCK_PLACES = (np.indices((GRID, GRID)).reshape(2, -1) + 0.5) / GRID
+BLOCK_PLACES = (np.indices((GRID, GRID)).reshape(2, -1).T + 0.5) / GRID
 MANY_FIELDS = 8  # with fewer, the polynomial has degree 2, not 4
 FEW_FIELDS = 4  # with fewer, the cells are not asked
 MANY_CELLS = 3000  # for degree 4 in their fit
@@ -80,17 +80,18 @@ def fit_illumination(fields: Sequence[Lighting], whole_numbers: bool) -> Illumin
     return Illumination(np.array(gains, np.float32), np.array(backgrounds, np.float32))
 
 
-def _polynomial(y: np.ndarray, x: np.ndarray, degree: int) -> np.ndarray:
+def _polynomial(places: np.ndarray, degree: int) -> np.ndarray:
     """Its terms at places from 0 to 1, the constant first."""
+    y, x = 2 * places.T - 1
     powers = [(i, j) for i in range(degree + 1) for j in range(degree + 1 - i)]
-    return np.column_stack([(2 * y - 1) ** i * (2 * x - 1) ** j for i, j in powers])
+    return np.column_stack([y**i * x**j for i, j in powers])
 
 
 def _shape(floors: np.ndarray) -> np.ndarray:
     """The background's shape, with mean 1."""
     logs = np.log(floors).reshape(len(floors), -1)
     logs -= np.median(logs, axis=1, keepdims=True)
-    terms = _polynomial(*BLOCK_PLACES, degree=4 if len(logs) >= MANY_FIELDS else 2)
+    terms = _polynomial(BLOCK_PLACES, degree=4 if len(logs) >= MANY_FIELDS else 2)
     surface = _lower_envelope(logs, terms)
     if len(logs) > 1:
         doubt = np.var(_lower_envelope(logs[::2], terms) - _lower_envelope(logs[1::2], terms)) / 4
@@ -125,7 +126,7 @@ def _seen_in_cells(fields: Sequence[Lighting], channel: int, shape: np.ndarray, 
         )
         if len(above) >= 10 and np.median(above) > darkest:
             logs = np.log(np.clip(above / np.median(above), 0.25, 4))
-            terms = _polynomial(*field.places[whole].T, degree=degree)[:, 1:]
+            terms = _polynomial(field.places[whole], degree=degree)[:, 1:]
             terms -= terms.mean(axis=0)  # each field has a brightness of its own
             squares.append(terms.T @ terms)
             products.append(terms.T @ logs)
@@ -134,7 +135,7 @@ def _seen_in_cells(fields: Sequence[Lighting], channel: int, shape: np.ndarray, 
     # One fit without each field. A slight ridge keeps the surface flat where no cell ever lies.
     others = np.sum(squares, axis=0) - np.array(squares) + 0.05 * np.eye(len(squares[0]))
     fits = np.linalg.solve(others, (np.sum(products, axis=0) - np.array(products))[..., None])[..., 0]
-    surfaces = fits @ _polynomial(*BLOCK_PLACES, degree=degree)[:, 1:].T
+    surfaces = fits @ _polynomial(BLOCK_PLACES, degree=degree)[:, 1:].T
     surfaces -= surfaces.mean(axis=1, keepdims=True)
     surface, doubt = surfaces.mean(axis=0), (count - 1) * surfaces.var(axis=0).mean()
     trust = max(0.0, 1 - 3 * doubt / max(surface.var(), 1e-12))

@@ -126,6 +126,8 @@ def parse_names(folder: Path, names: list[str], pattern: str | None) -> tuple[st
     sample = [path.rpartition("/")[2] for path in paths.iloc[:: len(paths) // 2000 + 1]]
     layout = max(patterns, key=lambda name: sum(bool(patterns[name].search(path)) for path in sample))
     table = match_names(paths, patterns[layout])
+    if table.empty and pattern and "/" in pattern:  # it may speak of the folder that was given, too
+        table = match_names(f"{folder.name}/" + paths, patterns[layout])
     if table.empty:
         known = "pattern= matches" if pattern else f"The layouts of {listing(LAYOUTS)} fit"
         raise UserError(

@@ -18,7 +18,7 @@ from moa_lightning.prepare.illumination import Correction, Illumination, fit_ill
 from moa_lightning.prepare.imaged import FIELD, Field
 from moa_lightning.prepare.nuclei import find_nuclei
 from moa_lightning.prepare.pixels import resample, spread
-from moa_lightning.prepare.quality import Quality, fault, typical_quality
+from moa_lightning.prepare.quality import Quality, Usual, fault, usual_quality
 from moa_lightning.prepare.reading import Unreadable
 from moa_lightning.progress import progress
 from moa_lightning.screen.crops import Geometry
@@ -121,7 +121,7 @@ class PlateJob:
             previews |= {"gain": illumination.gain, "background": illumination.background}
         np.savez_compressed(writer.folder / "preview.npz", **previews)
 
-    def _fit(self) -> tuple[Quality | None, Illumination | None]:
+    def _fit(self) -> tuple[Usual | None, Illumination | None]:
         held = np.prod(self.scale.shape) * self.scale.zoom**2 * len(self.geometry.channels)
         most = int(np.clip(SAMPLE_BYTES / held / np.dtype(self.geometry.dtype).itemsize, 8, SAMPLE_FIELDS))
         present = [number for number, field in enumerate(self.fields) if field.exists()]
@@ -131,7 +131,7 @@ class PlateJob:
         sample = [seen for seen in self._sample.values() if isinstance(seen, Examined)]
         if not sample:
             return None, None
-        usual = typical_quality([seen.quality for seen in sample])
+        usual = usual_quality([seen.quality for seen in sample])
         good = [seen for seen in sample if not fault(seen.quality, usual, self.geometry.channels)]
         fitted = None
         # Fields of another size saw another part of the light. The most common size comes last.
@@ -152,12 +152,12 @@ class PlateJob:
         except Unreadable as error:
             return str(error)
 
-    def _cut(self, number: int, usual: Quality | None) -> Outcome:
+    def _cut(self, number: int, usual: Usual | None) -> Outcome:
         seen = self._sample.pop(number, None) or self._examine(number)
         if isinstance(seen, str):
             return Outcome(_measures(None, seen))
-        usual = usual or seen.quality
-        nuclei = seen.nuclei.without_dirt(usual.radius, usual.height) if usual.n_nuclei else seen.nuclei
+        usual = usual or usual_quality([seen.quality])
+        nuclei = seen.nuclei.without_dirt(usual.radius, usual.height)
         centres = nuclei.centres if self.centres is None else self.centres[number]
         if ((centres < -0.5) | (centres >= np.subtract(seen.shape, 0.5) + 1)).any():
             raise UserError(

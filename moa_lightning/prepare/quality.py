@@ -38,16 +38,28 @@ def measure_quality(planes: Sequence[np.ndarray], stain: np.ndarray | None, nucl
     return Quality(saturation, glare.max(), _edge_width(stain, nuclei, radius), radius, height, len(nuclei))
 
 
-def typical_quality(sample: Sequence[Quality]) -> Quality:
-    """Of a plate. Fields count by their nuclei, up to a point, so that dirt in empty ones does not."""
-    saturation = np.quantile([field.saturation for field in sample], 0.75, axis=0, method="lower")
-    seen = np.array([(field.blur, field.radius, field.height) for field in sample])
-    seen = np.repeat(seen, [min(field.n_nuclei, 10) for field in sample], axis=0)
-    width, radius, height = np.quantile(seen, 0.5, axis=0, method="lower") if len(seen) else [np.nan] * 3
-    return Quality(saturation, 0.0, width, radius, height, len(seen))
+@dataclass(frozen=True)
+class Usual:
+    """A plate's usual quality."""
+
+    saturation: np.ndarray
+    blur: float
+    softness: float  # blur over radius
+    radius: float
+    height: float
 
 
-def fault(field: Quality, plate: Quality, channels: Sequence[str]) -> str | None:
+def usual_quality(sample: Sequence[Quality]) -> Usual:
+    """Empty fields have no say, and a tie goes to the better field, so that this holds for two fields too."""
+    voters = [field for field in sample for _ in range(min(field.n_nuclei, 10))] or sample
+    filled = [field for field in sample if field.n_nuclei] or sample
+    saturation = np.quantile([field.saturation for field in filled], 0.75, axis=0, method="lower")
+    width, softness = np.quantile([(f.blur, f.blur / f.radius) for f in voters], 0.5, axis=0, method="lower")
+    radius, height = np.quantile([(f.radius, f.height) for f in voters], 0.5, axis=0, method="higher")
+    return Usual(saturation, width, softness, radius, height)
+
+
+def fault(field: Quality, plate: Usual, channels: Sequence[str]) -> str | None:
     """Why the field is bad, if it is."""
     unusual = field.saturation > 5 * plate.saturation
     worst = int(np.argmax(field.saturation * unusual))
@@ -60,7 +72,7 @@ def fault(field: Quality, plate: Quality, channels: Sequence[str]) -> str | None
     ):
         return f"saturated: {share:.1%} of the pixels in {channels[worst]}"
     # Large nuclei have wide edges too, but in proportion, and they keep their brightness.
-    softer = field.blur / field.radius > 1.5 * plate.blur / plate.radius
+    softer = field.blur / field.radius > 1.5 * plate.softness
     dimmer = field.height < 0.6 * plate.height
     if field.n_nuclei >= 3 and field.blur > 2 * plate.blur and (softer or dimmer):
         return f"out of focus: the nuclei's edges are {field.blur / plate.blur:.1f} times as wide as is usual"

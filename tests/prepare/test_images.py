@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
-from scipy.ndimage import center_of_mass, gaussian_filter
+from scipy.ndimage import center_of_mass, gaussian_filter, zoom
 
 from moa_lightning import UserError
 from moa_lightning.prepare.plates import PlateMaps
@@ -269,3 +269,31 @@ def test_real_cell_painting_fields(real_data, prepare):
     stain = crops_of(screen)[:, 0]
     assert 130 < len(stain) < 165
     assert (stain[:, 48, 48] > 3 * np.quantile(stain, 0.2, axis=(1, 2))).mean() > 0.97
+
+
+@pytest.mark.parametrize("other", ["blurred", "empty", "giant"])
+def test_a_plate_of_two_real_fields_is_judged_by_the_better_one(
+    tmp_path, real_data, microscope, prepare, other
+):
+    stain = tifffile.imread(real_data / "cpjump1_fields/Images/r04c14f05p01-ch5sk1fk1fl1.tiff")
+    usual = stain[280:820, 540:]
+    odd = {
+        "blurred": gaussian_filter(usual, 7),
+        "empty": stain[960:],
+        "giant": zoom(usual[:220, :220], 2.5, order=1),
+    }
+    microscope.save(tmp_path / "P1", "A01", [usual])
+    microscope.save(tmp_path / "P1", "A02", [odd[other]])
+    fields = prepare(tmp_path / "P1", channels=["DNA"]).fields
+    assert (fields["n_cells"] > 0).tolist() == {
+        "blurred": [True],
+        "empty": [True, False],
+        "giant": [True, True],
+    }[other]
+
+
+def test_the_store_may_lie_inside_the_export(tmp_path, microscope, prepare):
+    folder = microscope.plate(tmp_path / "P7", ["A01"])
+    pattern = r"(?P<plate>P\d)/screen_(?P<well>\w\d+)_s1_w(?P<channel>\d)"
+    for keys in ({"pattern": pattern}, {}):
+        assert len(prepare(folder, "P7/out.zarr", **keys)) == 20
