@@ -9,6 +9,7 @@ from omegaconf import DictConfig
 from moa_lightning.cli.data import as_tuple, check_files, data_arguments
 from moa_lightning.cli.launch import launch
 from moa_lightning.cli.output import in_sweep, output_folder, plain
+from moa_lightning.cli.report import end_with_report
 from moa_lightning.discovery.settings import NO_NETWORK, Settings
 from moa_lightning.errors import UserError
 from moa_lightning.progress import console
@@ -33,6 +34,7 @@ def screen(cfg: DictConfig) -> None:
         if in_sweep() and analysis.classification:
             console.print(f"The sweep's classifiers so far are in {compare_classifiers(out.parent)}.")
         console.print(f"The tables are in {out}.")
+        end_with_report(out)
 
 
 def _inputs(keys: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:

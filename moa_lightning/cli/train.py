@@ -1,6 +1,6 @@
 """moa-train."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +8,13 @@ from omegaconf import DictConfig
 
 from moa_lightning.cli.data import as_tuple, check_files, data_arguments
 from moa_lightning.cli.launch import launch
-from moa_lightning.cli.output import job_folder, output_folder, plain
+from moa_lightning.cli.output import in_sweep, job_folder, output_folder, plain
+from moa_lightning.cli.report import end_with_report
 from moa_lightning.errors import UserError
 from moa_lightning.models.ranks import is_follower
 from moa_lightning.progress import console
+
+LOGGER_TEXT = ["logger.project", "logger.entity", "logger.group"]
 
 
 def run(cfg: DictConfig) -> None:
@@ -24,10 +27,23 @@ def run(cfg: DictConfig) -> None:
         raise UserError("On several nodes, give out=: a folder that all of them can read.")
     free = ["logger", "trainer.workers", "trainer.compile"]
     with nullcontext(job_folder(cfg)) if follows else output_folder(cfg, free) as out:
-        _train(keys, data, out)
+        with nullcontext() if follows else _tracking(cfg, out) as tracker:
+            _train(keys, data, out, tracker)
+        if not follows:
+            end_with_report(out)
 
 
-def _train(keys: dict[str, Any], data: dict[str, Any], out: Path) -> None:
+def _tracking(cfg: DictConfig, out: Path) -> AbstractContextManager[Any]:
+    settings = plain(cfg.logger)
+    if settings.pop("kind") != "wandb":
+        return nullcontext()
+    from moa_lightning.report.tracking import track_wandb
+
+    settings["group"] = settings["group"] or (out.resolve().parent.name if in_sweep() else None)
+    return track_wandb(out, plain(cfg), **settings)
+
+
+def _train(keys: dict[str, Any], data: dict[str, Any], out: Path, tracker: Any) -> None:
     from moa_lightning.models.interface import Transfer
     from moa_lightning.models.recipes import build_model
     from moa_lightning.prepare.simulate import Panel, simulated_store
@@ -56,6 +72,7 @@ def _train(keys: dict[str, Any], data: dict[str, Any], out: Path) -> None:
         shuffle_labels=keys["shuffle_labels"],
         trainer=keys["trainer"],
         transfer=Transfer(**keys.get("transfer", {})),
+        tracker=tracker,
     )
     if result is not None:
         console.print(score_table(result.metrics), soft_wrap=False)
@@ -63,4 +80,4 @@ def _train(keys: dict[str, Any], data: dict[str, Any], out: Path) -> None:
 
 
 def main() -> None:
-    launch("train", run, text=["holdout", "init_from", "split.extra_lines", "split.from"])
+    launch("train", run, text=["holdout", "init_from", "split.extra_lines", "split.from", *LOGGER_TEXT])
