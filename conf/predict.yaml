@@ -11,6 +11,12 @@ toxic_below: 0.3      # of the cell count of the plate's controls
 min_cells: 5          # in a well or treatment
 min_similarity: null  # to a training treatment, for a class; null: calibrated on the training compounds
 
+trainer:              # a network's hardware, as in moa-train
+  accelerator: auto
+  precision: auto
+  workers: auto
+  compile: false
+
 hydra:
   help:
     template: |
@@ -30,4 +36,4 @@ hydra:
       out=         the output folder; the same command with the same out= resumes
       job=         a YAML file that holds any of these keys
 
-      Also plate, fdr, toxic_below, min_cells, min_similarity. --cfg job prints every key.
+      Also plate, fdr, toxic_below, min_cells, min_similarity, trainer.*. --cfg job prints every key.

@@ -9,14 +9,15 @@ from omegaconf import DictConfig
 
 from moa_lightning.cli.data import as_tuple, check_files, data_arguments
 from moa_lightning.cli.launch import launch
-from moa_lightning.cli.output import in_sweep, output_folder
+from moa_lightning.cli.output import in_sweep, output_folder, plain
+from moa_lightning.cli.report import end_with_report
 from moa_lightning.errors import UserError
 from moa_lightning.models.saving import saved_design
 from moa_lightning.progress import console
 from moa_lightning.screen.design import Design
 
-# These change no probability, so the same out= can be called again with others.
-MAY_DIFFER = ["plate", "fdr", "toxic_below", "min_cells", "min_similarity", "embeddings"]
+# The same out= can be called again with other values of these.
+MAY_DIFFER = ["plate", "fdr", "toxic_below", "min_cells", "min_similarity", "embeddings", "trainer"]
 
 
 def run(cfg: DictConfig) -> None:
@@ -35,7 +36,7 @@ def run(cfg: DictConfig) -> None:
     path, plates = data.pop("path"), as_tuple(cfg.plate)
 
     def predicted(out: Path) -> PredictJob:
-        job = PredictJob(cfg.run, path, out / PLATES, plates, cfg.embeddings, data)
+        job = PredictJob(cfg.run, path, out / PLATES, plates, cfg.embeddings, plain(cfg.trainer), data)
         job.predict_plates()
         return job
 
@@ -48,6 +49,7 @@ def run(cfg: DictConfig) -> None:
     with output_folder(cfg, MAY_DIFFER) as out:
         summary = predicted(out).gather(out, rules).summary
         console.print(*_findings(summary), f"The results are in {out}.", sep="\n")
+        end_with_report(out)
 
 
 def _inherit(data: DictConfig, design: Design) -> None:

@@ -66,27 +66,30 @@ def _line_activity(wells: Screen, profiles: np.ndarray, codes: np.ndarray) -> np
     is_control, counts = wells.is_control, wells.metadata["n_cells"]
     # A well with fewer cells than the controls is noisier, at worst in inverse proportion.
     variance = (counts[is_control].median() / counts.clip(lower=1)).clip(lower=1).fillna(1).to_numpy(float)
-    of_wells = _log_squares(profiles) - np.log(variance)
+    of_wells = _squares(profiles) / variance
     null = np.sort(of_wells[is_control])
     sizes, shared = np.bincount(codes), _shared_errors(wells, profiles, codes)
     chance = (np.bincount(codes, variance) + shared) / sizes**2
-    squares = _log_squares(group_means(profiles, codes))
+    squares = _squares(group_means(profiles, codes))
 
     # Two ways to be active: weakly but always in one direction, or far out in well after well.
-    by_mean = _tail(squares - np.log(chance), null, False)
+    by_mean = _tail(squares / chance, null, False)
     each = _tail(of_wells, null, is_control)
     scores = stats.norm.isf(each.clip(1e-300, 1 - 0.5 / len(null)))
     by_wells = stats.norm.sf(np.bincount(codes, scores) / np.sqrt(sizes + shared))
     p = np.where(sizes == 1, by_wells, np.minimum(2 * np.minimum(by_mean, by_wells), 1))
-    return np.column_stack([np.exp((squares - np.median(null)) / 2), np.sqrt(chance), p])
+    return np.column_stack([np.sqrt(squares / np.median(null)), np.sqrt(chance), p])
 
 
 def _tail(values: np.ndarray, null: np.ndarray, in_null: np.ndarray | bool) -> np.ndarray:
-    """How often a control exceeds each value. One that is itself `in_null`, which is sorted, is left out.
+    """How often a control exceeds each squared distance. One that is `in_null` (sorted) is left out.
 
     Among the controls it is counted. From the largest few on it follows a power law in the distance, with the
     exponent integrated out: plates have far more odd wells than a normal tail allows.
     """
+    # Without the shift, the wide scatter of few dimensions would pass for a heavy tail.
+    shift = 1.5 * stats.iqr(null)
+    values, null = np.log(values + shift), np.log(null + shift)
     n_top = round(1.5 * len(null) ** 0.5)
     start, n = null[-n_top - 1], len(null) - in_null
     excess = np.maximum(values - start, 0)
@@ -116,12 +119,12 @@ def _shared_errors(wells: Screen, profiles: np.ndarray, codes: np.ndarray) -> np
 
 def _correlation_within(controls: np.ndarray, place: np.ndarray) -> float:
     """The mean cosine between two controls of one place, or 0."""
-    directions = controls / np.exp(_log_squares(controls) / 2)[:, None]
+    directions = controls / np.sqrt(_squares(controls))[:, None]
     place = np.unique(place, return_inverse=True)[1]
     sizes = np.bincount(place)
     products = ((group_means(directions, place) * sizes[:, None]) ** 2).sum() - len(controls)
     return max(0.0, products / max(sizes @ (sizes - 1), 1))
 
 
-def _log_squares(vectors: np.ndarray) -> np.ndarray:
-    return np.log(np.einsum("ij,ij->i", vectors, vectors) + 1e-30)
+def _squares(vectors: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", vectors, vectors) + 1e-30

@@ -123,7 +123,8 @@ def _judged(
     found = activity(wells, centred, codes)
     if (along := atlas.along_phenotypes(centred)) is not None:
         found["p"] = (2 * np.minimum(found["p"], activity(wells, along, codes)["p"])).clip(upper=1)
-    found["q"] = q_values(found["p"])
+    treated = np.bincount(codes, wells.is_control) == 0  # many controls must not make it harder to be active
+    found["q"] = q_values(found["p"].where(treated)).fillna(q_values(found["p"]))
 
     means = np.full((len(counted), profiles.shape[1]), np.nan, np.float32)
     means[groups] = group_means(profiles, codes)

@@ -1,6 +1,7 @@
 """Going through a screen plate by plate, each with the controls of its cell line."""
 
 import hashlib
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -14,6 +15,8 @@ from moa_lightning.models.interface import Model, Prediction
 from moa_lightning.screen.blocks import stack_tables
 from moa_lightning.screen.design import WELL
 from moa_lightning.screen.screen import Screen, first_rows, group_codes
+
+log = logging.getLogger(__name__)
 
 MOST_HELD = 2**26  # feature values kept in memory; a larger table is read a second time
 
@@ -46,7 +49,12 @@ class Plates:
             is_control.append(of_controls[wells])
         if not self.plates:
             raise UserError("data.path holds no cells to predict.")
-        if model.uses_controls:
+        if not model.classes and not any(map(np.any, is_control)):
+            log.warning("There are no negative controls, so the embeddings keep their plates' differences.")
+            for plate in self.plates:
+                assert plate.rows is not None  # a store's always are
+                plate.rows = replace(plate.rows, design=replace(plate.rows.design, control=()))
+        elif model.uses_controls:
             report_borrowing(stack_tables(places), np.concatenate(is_control))
         of_line: dict[str, list[str]] = {}
         for plate in self.plates:
@@ -54,9 +62,17 @@ class Plates:
         shared = {line: digest(sorted(digests)) for line, digests in of_line.items()}
         for plate in self.plates:
             plate.content = digest([plate.content, shared[plate.line] if model.uses_controls else None])
+        if not model.classes:  # it takes its scale from the first plate
+            for plate in self.plates[1:]:
+                plate.content = digest([plate.content, self.plates[0].content])
 
     def predict(self, wanted: Sequence[Plate]) -> Iterator[tuple[Plate, Screen, Prediction]]:
         """Each wanted plate with its rows, as the model views them, and their prediction."""
+        if wanted and not self._model.classes:
+            # An untrained model keeps the scale of the first cells it meets: the same ones, in every job.
+            first = self.plates[0]
+            assert first.rows is not None
+            self._model.predict(self._line_controls(first.line) or first.rows, np.arange(1))
         batch: list[tuple[Plate, Screen]] = []
         for plate, rows in self._rows(wanted):
             if batch and batch[0][0].line != plate.line:

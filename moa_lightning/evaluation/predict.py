@@ -49,14 +49,16 @@ def predict(
     rules: CallRules | None = None,
     plate: str | Sequence[str] = (),
     embeddings: str = "well",
+    trainer: dict[str, Any] | None = None,
     **data: Any,
 ) -> Predictions:
     """Apply a run's model to an open screen, a store or a table, going on from what is in `out`.
 
     `data` holds `open_screen`'s `design` (by default the run's), `platemap`, `exclude` and `columns`.
+    `trainer` names a network's hardware, as in training.
     """
     out = Path(out).expanduser()
-    job = PredictJob(run, path, out / PLATES, plate, embeddings, data)
+    job = PredictJob(run, path, out / PLATES, plate, embeddings, trainer or {}, data)
     job.predict_plates()
     return job.gather(out, rules or CallRules())
 
@@ -71,12 +73,14 @@ class PredictJob:
         kept: Path,
         plate: str | Sequence[str],
         embeddings: str,
+        trainer: dict[str, Any],
         data: dict[str, Any],
     ) -> None:
         if embeddings not in LEVELS:
             raise not_among("embeddings", embeddings, "a level", LEVELS)
         self._run, self._kept, self._embeddings = str(run), kept, embeddings
         self._model, self._about, self._atlas, self._weights = _load(run)
+        self._model.use(trainer)
         self._temperatures = self._about.get("temperatures", {})
 
         def read() -> Iterator[Screen]:
