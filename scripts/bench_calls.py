@@ -1,20 +1,24 @@
 """How often moa-predict says `inactive` and `unknown` on bbbc021_wells, rightly and wrongly.
 
-MOA_TEST_DATA=... python scripts/bench_calls.py [--model linear] [--seeds 3]
+MOA_TEST_DATA=... python scripts/bench_calls.py [--model linear] [--seeds 3] [--doses]
 
 The seed deals the compounds of known MoAs into 5 folds; leaving each MoA out in turn needs none.
 The baseline calls a treatment unknown when no class has a probability of one half.
+--doses instead trains on the control wells of bbbc013_plate and predicts its two dose series (minutes).
 """
 
 import argparse
 import logging
 import os
+import tarfile
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pandas as pd
 
-from moa_lightning import Screen, open_screen, predict
+from moa_lightning import Design, Screen, open_screen, predict, prepare_images
 from moa_lightning.training.groups import deal, images_of
 from moa_lightning.training.run import train
 
@@ -53,18 +57,59 @@ def shares(known: dict[str, pd.DataFrame], new: dict[str, pd.DataFrame]) -> dict
     }
 
 
+def dmso_as_compounds(screen: Screen, model: str, seed: int) -> float:
+    """One DMSO well of each plate is kept from training and given a name. The share that is called inactive."""
+    table = screen.metadata
+    wells = table["well"][screen.is_control].unique()
+    posing = (
+        screen.is_control & (table["well"] == np.random.default_rng(seed).choice(np.array(wells))).to_numpy()
+    )
+    names = table["compound"].astype("string").mask(posing, "posing")
+    with TemporaryDirectory() as folder:
+        train(screen.take(~posing), Path(folder, "run"), "final", model=model, seed=seed)
+        renamed = replace(screen, metadata=table.assign(compound=names))
+        calls = predict(Path(folder, "run"), renamed, Path(folder, "calls")).tables["well"]
+    return float((calls["call"][calls["compound"] == "posing"] == "inactive").mean())
+
+
+def doses(data: Path, model: str, seeds: range) -> None:
+    design = Design(label="phenotype", control=("untreated",), control_as_class=True)
+    with TemporaryDirectory() as folder, tarfile.open(data / "images.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+        store, pattern = (
+            Path(folder, "cells.zarr"),
+            r"Channel(?P<channel>\d)-\d+-(?P<row>[A-H])-(?P<column>\d+)",
+        )
+        prepare_images(Path(folder, "images"), store, channels=["GFP", "DNA"], pattern=pattern)
+        screen = open_screen(store, design, data / "platemap.csv", columns={"concentration": "dose_rank"})
+        for seed in seeds:
+            run = Path(folder, f"run{seed}")
+            train(screen.take(screen.labels.notna().to_numpy()), run, "final", model=model, seed=seed)
+            wells = predict(run, screen, Path(folder, "calls")).tables["well"]
+            for drug, own in wells[wells["label"].isna()].groupby("compound"):
+                rho = own["p_nuclear"].corr(own["concentration"], method="spearman")
+                print(f"bbbc013_plate, model={model}, seed {seed}, {drug}: Spearman {rho:.3f} over wells")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="linear")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--doses", action="store_true")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
+    if arguments.doses:
+        doses(Path(os.environ["MOA_TEST_DATA"], "bbbc013_plate"), arguments.model, range(arguments.seeds))
+        return
     data = Path(os.environ["MOA_TEST_DATA"], "bbbc021_wells")
     screen = open_screen(data / "profiles.csv.gz", platemap=data / "platemap.csv")
     treated, model, seeds = images_of(screen).query("not control"), arguments.model, range(arguments.seeds)
     new = held_out(screen, [list(own) for own in treated.groupby("label")["compound"].unique()], model, 0)
     known = [held_out(screen, deal(treated, "compound", 5, seed), model, seed) for seed in seeds]
     table = pd.DataFrame([shares(each, new) for each in known])
+    table["DMSO wells posing as compounds called inactive"] = [
+        dmso_as_compounds(screen, model, s) for s in seeds
+    ]
     print(f"bbbc021_wells, model={arguments.model}, {arguments.seeds} seed(s)")
     for name, values in table.items():
         print(f"  {name:52} {values.mean():.3f} ± {values.std(ddof=0):.3f}")

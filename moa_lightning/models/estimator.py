@@ -1,7 +1,7 @@
 """A scikit-learn model on features, behind the model interface."""
 
 import logging
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -188,6 +188,7 @@ class Estimator:
         self.features = _usable_features(screen)
         self.uses_controls = self._refers_to_controls and bool(screen.design.control)
         values = self._values(screen)
+        screen = replace(screen, features=pd.DataFrame(values, columns=self.features, copy=False))
         for step in self._profile:
             values = step.fit_transform(values, **_context(step, screen))
         return values.astype(np.float32, copy=False)
@@ -200,6 +201,7 @@ class Estimator:
         screen = screen.take(needed)
         values = self._values(screen)
         self._warn_of_blanks(values, screen)
+        screen = replace(screen, features=pd.DataFrame(values, columns=self.features, copy=False))
         for step in self._profile:
             values = step.transform(values, **_context(step, screen))
         return values[np.cumsum(needed)[rows] - 1].astype(np.float32, copy=False)

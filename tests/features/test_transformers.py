@@ -28,7 +28,8 @@ def layout(controls, treated=4, sites=1, line="A", batches=None):
         for site in range(sites)
     ]
     table = pd.DataFrame(rows, columns=["cell_line", "batch", "plate", "well", "site", "compound"])
-    return Screen(table.assign(concentration=np.nan, moa=None), "image", Design())
+    features = pd.DataFrame({"area": np.random.default_rng(ord(line)).random(len(table))})
+    return Screen(table.assign(concentration=np.nan, moa=None), "image", Design(), features)
 
 
 def noise(screen, features, seed=0):
@@ -131,6 +132,17 @@ def test_sphered_controls_lie_as_far_out_as_inactive_wells_that_were_not_fitted(
     values = noise(screen, 60) - 10
     lengths = np.linalg.norm(Sphere().fit_transform(values, screen=screen), axis=1)
     assert lengths[screen.is_control].mean() == pytest.approx(lengths[~screen.is_control].mean(), rel=0.08)
+
+
+def test_training_controls_stray_towards_a_phenotype_as_far_as_inactive_wells_do():
+    screen, ratios = layout([24], treated=70), []
+    for seed in range(5):
+        values = noise(screen, 200, seed) - 10
+        values[-6:] += 3 * (noise(screen, 200, 99)[0] - 10)
+        sphered = Sphere().fit_transform(values, screen=screen)
+        towards = sphered @ sphered[-6:].mean(axis=0)
+        ratios.append(towards[:24].std() / towards[24:-6].std())
+    assert np.mean(ratios) == pytest.approx(1, abs=0.2)
 
 
 def test_a_new_line_is_whitened_by_its_own_controls():
