@@ -2,7 +2,8 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,8 +62,7 @@ def classify(
         fitted, rows = fit(fold, tried), part[wells] == fold
         return fitted, pd.Series(fitted.probabilities(values[rows]).argmax(0) == classes[rows], classes[rows])
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # a network stops after a set number of steps
+    with _fitting():
         inputs = {held: fit_inputs(held) for held in (TEST, *folds)}
         tried, accuracies, models = candidates(classifier_of(model), settings.search, settings.seed), [], {}
         for own in tried:
@@ -108,6 +108,18 @@ def in_threads(function: Callable[..., Any], arguments: Iterable[tuple]) -> list
         return Parallel(-1, backend="threading", batch_size=1)(delayed(function)(*own) for own in arguments)
 
 
+@contextmanager
+def _fitting() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # a network stops after a set number of steps
+        # scikit-learn's network catches Ctrl-C, and comes back half trained with only this warning.
+        warnings.filterwarnings("error", "Training interrupted")
+        try:
+            yield
+        except UserWarning as warning:
+            raise KeyboardInterrupt from warning
+
+
 def _sample(
     cells: RelativeCells, labelling: Labelling, settings: Settings
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -119,7 +131,7 @@ def _sample(
         own, named = cells.values(well), labelling.of_cells(well)
         for number in np.flatnonzero(quota[well]):
             rows = random.permutation(np.flatnonzero(named == number))[: quota[well, number]]
-            values.append(cells.complete(own[rows] - cells.offset(well)))
+            values.append(cells.complete(own[rows] - cells.offsets[well]))
             classes += [number] * len(values[-1])
             wells += [well] * len(values[-1])
     order = random.permutation(len(classes))

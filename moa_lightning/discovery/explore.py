@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from moa_lightning.discovery import hits
-from moa_lightning.discovery.factors import distance_space, fit_reduction, loadings
+from moa_lightning.discovery.factors import distance_space, factor_scores, loadings
 from moa_lightning.discovery.layout import is_library, is_treated, relative_counts
 from moa_lightning.discovery.missing import little_mcar
 from moa_lightning.discovery.preprocess import Scores, feature_fates, z_scores
@@ -75,27 +75,18 @@ def explore(wells: Screen, settings: Settings | None = None) -> Exploration:
     drop_incomplete = _drops_incomplete(features[~toxic], settings.missing)
     present = np.isfinite(features.to_numpy())
     usable = ~toxic & (present.all(1) if drop_incomplete else present.any(1))
-    lines = []
-    for name, choice in choices.items():
-        rows = np.flatnonzero(usable & (wells.metadata["cell_line"] == name).to_numpy())
-        own = replace(wells, features=features).take(rows)
-        reference = choice.wells(own)
-        if reference.sum() < 4:
-            raise UserError(f"Cell line {name} has no complete reference wells left. Give missing=impute.")
-        if not choice.with_hits:
-            report_borrowing(own.metadata, reference)
-        scores = z_scores(
-            own, reference, with_hits=choice.with_hits, correct_position=settings.correct_position
+    if not (usable & is_treated(wells)).any():
+        raise UserError(
+            f"Every sample well of {wells.name} is toxic or has no measurements. Check the column of cell counts, "
+            "or give a lower toxic_below=."
         )
-        lines.append(_Line(rows, own, choice, scores))
+    kept = replace(wells, features=features)
+    lines = [_normalised(kept, usable, name, choice, settings) for name, choice in choices.items()]
 
-    order = np.concatenate([line.rows for line in lines])
     z = np.full(features.shape, np.nan, np.float32)
-    z[order] = np.nan_to_num(np.concatenate([line.scores.z for line in lines]))
-    reduction = fit_reduction(z[usable], settings.reduction, settings.components, settings.seed)
-    origin = reduction.transform(np.zeros((1, z.shape[1])))
-    factors = np.full((len(z), origin.shape[1]), np.nan, np.float32)
-    factors[usable] = reduction.transform(z[usable]) - origin
+    for line in lines:
+        z[line.rows] = np.nan_to_num(line.scores.z)
+    factors = factor_scores(z, usable, settings.reduction, settings.components, settings.seed)
     names = [f"factor_{number + 1}" for number in range(factors.shape[1])]
 
     space = np.zeros((len(z), len(names) + z.shape[1]), np.float32)
@@ -104,13 +95,14 @@ def explore(wells: Screen, settings: Settings | None = None) -> Exploration:
         inactive = line.scores.inactive
         space[line.rows] = own_space = distance_space(z[line.rows], factors[line.rows], inactive)
         tested = hits.judge_wells(line.wells, own_space, counts[line.rows], line.choice, inactive)
-        reagents = hits.judge_reagents(line.wells, tested, line.choice, inactive)
         by_well.append(tested.table[["distance", "effect", "p", "positive"]].set_axis(line.rows))
-        by_reagent.append(reagents.table)
-        by_treatment.append(
-            hits.judge_treatments(line.wells, reagents, own_space[inactive], line.choice).table
-        )
         quality.append(plate_quality(line.wells, own_space, inactive, line.scores.position))
+        if is_treated(line.wells).any():
+            reagents = hits.judge_reagents(line.wells, tested, line.choice, inactive)
+            by_reagent.append(reagents.table)
+            by_treatment.append(
+                hits.judge_treatments(line.wells, reagents, own_space[inactive], line.choice).table
+            )
 
     def called(tables: list[pd.DataFrame]) -> pd.DataFrame:
         return hits.call_hits(pd.concat(tables, ignore_index=True), settings.fdr, settings.min_effect)
@@ -146,6 +138,21 @@ def explore(wells: Screen, settings: Settings | None = None) -> Exploration:
         drop_incomplete=drop_incomplete,
         treatment=treatment,
     )
+
+
+def _normalised(wells: Screen, usable: np.ndarray, name: str, choice: Choice, settings: Settings) -> _Line:
+    rows = np.flatnonzero(usable & (wells.metadata["cell_line"] == name).to_numpy())
+    own = wells.take(rows)
+    reference = choice.wells(own)
+    if reference.sum() < 4:
+        raise UserError(
+            f"Cell line {name} has fewer than 4 reference wells that are alive and complete. Give missing=impute "
+            "or a lower toxic_below=, or leave it out with data.exclude=."
+        )
+    if not choice.with_hits:
+        report_borrowing(own.metadata, reference)
+    scores = z_scores(own, reference, with_hits=choice.with_hits, correct_position=settings.correct_position)
+    return _Line(rows, own, choice, scores)
 
 
 def _counts_and_references(wells: Screen, settings: Settings) -> tuple[np.ndarray, dict[str, Choice]]:

@@ -39,6 +39,17 @@ def fit_reduction(z: np.ndarray, method: str, components: int | None, seed: int 
         return reduction.fit(z)
 
 
+def factor_scores(
+    z: np.ndarray, usable: np.ndarray, method: str, components: int | None, seed: int
+) -> np.ndarray:
+    """With the reference at the origin; NaN for the rows that are not usable."""
+    reduction = fit_reduction(z[usable], method, components, seed)
+    origin = reduction.transform(np.zeros((1, z.shape[1])))
+    scores = np.full((len(z), origin.shape[1]), np.nan, np.float32)
+    scores[usable] = reduction.transform(z[usable]) - origin
+    return scores
+
+
 def loadings(z: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Features × components: their correlations."""
     left, right = ((table - table.mean(0)) / (table.std(0) + 1e-9) for table in (z, scores))

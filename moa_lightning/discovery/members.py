@@ -22,8 +22,9 @@ def sum_of_others(profiles: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 def along(profiles: np.ndarray, towards: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Each profile's length in its direction, in standard deviations of the rows of `noise` in that direction."""
-    directions = normalize(towards)
-    width = MAD_TO_SD * np.median(np.abs(directions @ noise[:: 1 + len(noise) // 400].T), axis=1)
+    directions, some = normalize(towards), noise[:: 1 + len(noise) // 400].T
+    blocks = np.array_split(directions, 1 + len(directions) // 2000)
+    width = MAD_TO_SD * np.concatenate([np.sort(np.abs(own @ some))[:, some.shape[1] // 2] for own in blocks])
     return (profiles * directions).sum(1) / np.maximum(width, 0.1)
 
 

@@ -91,8 +91,10 @@ def rank(
     name = wells.design.perturbation
     columns = ["class", name, "score", "p", "q", "hit", "wells", "reagents", "reagents_agreeing"]
     columns += ["cell_line", "concentration"]
-    table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
-    table["whole"] = simes(table["p"].astype(float), [table["class"], table[name]])
+    if not any(map(len, tables)):
+        return Ranking(pd.DataFrame(columns=columns).astype({"p": float, "hit": bool}), scores, well_p)
+    table = pd.concat([own for own in tables if len(own)], ignore_index=True)
+    table["whole"] = simes(table["p"], [table["class"], table[name]])
     table = table.sort_values(
         ["class", "whole", "p", "score"], ascending=[True, True, True, False], kind="stable"
     )

@@ -12,6 +12,7 @@ from moa_lightning.errors import UserError
 from moa_lightning.screen.screen import Screen
 
 FEWEST_CONTROLS = 6
+MOST_ACTIVE = 0.25  # of a library whose bulk can still be the reference
 FEWEST_A_PLATE = 24
 FEWEST_REAGENTS = 48  # a smaller library is usually picked to be active, and has no inactive bulk
 
@@ -59,13 +60,15 @@ def choose_reference(wells: Screen, asked: str) -> Choice:
     null = fit_null(squared[controls], with_hits=False)
     p = null.p(squared[library])
     beyond = f"{(p < 0.05).mean():.0%} of the sample wells lie beyond 95% of the controls"
-    # Controls set their own scale, so a few of them look tighter than they are.
-    if np.median(p) > 0.35 - 1 / np.sqrt(n_controls * 4) and np.median(p) < 0.8:
-        return Choice("pooled", "The typical sample looks like a negative control, so both are used.")
     # Samples that are all a little off leave few wells as near as the controls; inactive ones leave many.
     wider = np.quantile(squared[library], 0.75) / np.quantile(squared[controls], 0.75)
     near, expected = (p > 0.5).mean(), (squared[controls] * wider < null.median).mean()
-    if near > max(0.1, 2 * expected) and n_controls >= 30:
+    mixed = max(0.1, 2 * expected) < near < 0.7 and n_controls >= 30
+    # Controls set their own scale, so a few of them look tighter than they are.
+    typical = 0.35 - 1 / np.sqrt(n_controls * 4) < np.median(p) < 0.8
+    if typical or (mixed and (p < 0.05).mean() < MOST_ACTIVE):
+        return Choice("pooled", "The typical sample looks like a negative control, so both are used.")
+    if mixed:
         return Choice("controls", f"{beyond}, but many others look just like them: the library is active.")
     about_itself = mean_square(z[library] - np.median(np.nan_to_num(z[library]), axis=0))
     if np.median(about_itself) > 8 * null.median:

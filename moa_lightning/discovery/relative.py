@@ -47,9 +47,6 @@ class RelativeCells:
             values /= self.scale[well]
         return np.clip(values, -FARTHEST, FARTHEST, out=values)
 
-    def offset(self, well: int) -> np.ndarray:
-        return self.offsets[well]
-
     def complete(self, values: np.ndarray) -> np.ndarray:
         if not self.drop_incomplete.any():
             return values

@@ -1,12 +1,14 @@
 import tracemalloc
 from dataclasses import replace
 from tempfile import TemporaryFile
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.neural_network import MLPClassifier
 
 from moa_lightning import UserError, analyse_screen
 from moa_lightning.discovery.cells import joined, spool, well_medians
@@ -165,6 +167,18 @@ def test_a_table_of_wells_and_one_of_cells_need_not_share_features(rounded):
     assert analysis.ranking.wells.cells.sum() == len(rounded) and found(analysis) == set(ALIKE)
     with pytest.raises(UserError, match="No well of cells= is in data"):
         analyse_screen(wells, cells=replace(cells, metadata=unnamed.assign(plate="x")), classes=CLASSES)
+
+
+def test_a_screen_whose_samples_are_all_labelled_is_classified_and_ranks_nothing(rounded):
+    screen = rounded.take(rounded.metadata["gene"].isin(["neg", *TAUGHT]).to_numpy())
+    analysis = analyse_screen(screen, classes=CLASSES, settings=QUICK, model=LINEAR)
+    assert analysis.classification.scores["well"]["accuracy"] == 1 and tables(analysis)["ranking.csv"].empty
+
+
+def test_an_interrupted_network_is_not_taken_for_trained(rounded, monkeypatch):
+    monkeypatch.setattr(MLPClassifier, "_backprop", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        analyse_screen(well_medians(rounded), classes=CLASSES, settings=QUICK)
 
 
 def test_memory_does_not_grow_with_the_number_of_plates(quiet):

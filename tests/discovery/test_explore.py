@@ -69,14 +69,14 @@ def test_a_library_that_is_mostly_active_is_compared_with_its_controls(quiet, mo
 
 def test_a_gene_needs_two_reagents_that_agree(quiet, moved):
     wells = quiet(reagents=3).wells()
-    one, two, opposed = genes(range(3, 360, 18)), genes(range(7, 360, 18)), genes([11, 101, 203])
+    one, two, opposed = genes(range(3, 360, 18)), genes(range(7, 360, 18)), genes([101])
     wells = moved(wells, f"gene in {one} and sirna.str.endswith('-2')", 15 * ZIGZAG)
     for at, gene in enumerate(two):
         wells = moved(wells, f"gene == '{gene}' and sirna != '{gene}-{at % 3 + 1}'", 8 * ZIGZAG)
     wells = moved(wells, f"gene in {opposed} and sirna.str.endswith('-1')", 8 * ZIGZAG)
     wells = moved(wells, f"gene in {opposed} and sirna.str.endswith('-2')", -8 * ZIGZAG)
     found = explore(wells)
-    assert set(two) <= hits(found) and len(hits(found) - set(two)) <= 1
+    assert set(two) <= hits(found) and not hits(found) & {*one, *opposed}
     assert found.reagents.query("gene in @one and sirna.str.endswith('-2')")["hit"].all()
     assert (found.hits.query("gene in @two")["reagents_agreeing"] >= 2).all()
 
