@@ -8,6 +8,7 @@ backbone: resnet18
 pretrained: false
 stages: null
 pool_stages: false
+probe: 0
 size: paper             # as stored, but 300 pixels become 244
 standardise: false
 use_controls: false

@@ -23,7 +23,7 @@ class Batches(Dataset):
 
     crops: Crops
     reference: np.ndarray  # for each cell, as `pixels.standardised` takes it
-    classes: np.ndarray  # -1 where a cell has none of the model's
+    classes: np.ndarray | None = None  # -1 where a cell has none of the model's
     transforms: Callable[[np.ndarray, int], np.ndarray] | None = None
 
     def __getitem__(self, draw: Draw) -> dict[str, Any]:
@@ -31,12 +31,8 @@ class Batches(Dataset):
         crops = self.crops.read(rows)
         if seed and self.transforms:
             crops = self.transforms(crops, seed)
-        return {
-            "crops": crops,
-            "reference": self.reference[rows],
-            "classes": self.classes[rows],
-            "seed": seed,
-        }
+        batch = {"crops": crops, "reference": self.reference[rows], "seed": seed}
+        return batch if self.classes is None else batch | {"classes": self.classes[rows]}
 
     def in_order(self, rows: np.ndarray, batch_size: int, hardware: Hardware) -> DataLoader:
         draws = [(rows[start : start + batch_size], 0) for start in range(0, len(rows), batch_size)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from moa_lightning.features.reference import plate_references, rows_by_group
+from moa_lightning.features.reference import Reference, plate_references, rows_by_group
 from moa_lightning.screen.design import PLATE, WELL
 from moa_lightning.screen.screen import Screen, group_codes, sample_rows
 
@@ -24,17 +24,15 @@ class Controls:
     wells: Screen  # the first row of each
     sample: np.ndarray  # positions of control cells
     cells: np.ndarray  # how many of those each well has
+    plates: list[Reference]  # of wells
 
     @classmethod
     def of(cls, screen: Screen) -> "Controls":
         well = group_codes(screen.metadata, WELL)
         wells = screen.take(np.unique(well, return_index=True)[1])
         sample = sample_rows(screen, screen.is_control, CELLS_PER_WELL)
-        return cls(screen, well, wells, sample, np.bincount(well[sample], minlength=len(wells)))
-
-    def check(self) -> None:
-        """Every cell line needs controls."""
-        plate_references(self.wells.metadata, self.cells > 0)
+        cells = np.bincount(well[sample], minlength=len(wells))
+        return cls(screen, well, wells, sample, cells, plate_references(wells.metadata, cells > 0))
 
     def sums(self, measure: Callable[[np.ndarray], np.ndarray], width: int, known: Summaries) -> np.ndarray:
         """Wells × width: the sums of what `measure` finds in the sample. A plate is measured only once."""
@@ -64,7 +62,7 @@ class Controls:
         centres, _ = self._of_others(sums, ["cell_line"])
         only = (self.cells > 0) & ~centres.any(axis=1)  # a line's one control well has only itself
         centres[only] = sums[only] / self.cells[only, None]
-        for plate in plate_references(self.wells.metadata, self.cells > 0):
+        for plate in self.plates:
             total = sums[plate.controls].sum(axis=0) - sums[plate.rows]
             cells = self.cells[plate.controls].sum() - self.cells[plate.rows, None]
             centres[plate.rows] = (total + PRIOR_CELLS * centres[plate.rows]) / (cells + PRIOR_CELLS)

@@ -7,31 +7,30 @@ import pytorch_lightning as pl
 from torch.utils.data import DataLoader
 
 from moa_lightning.features.reference import rows_by_group
-from moa_lightning.models.network.batches import Batches
-from moa_lightning.models.network.hardware import Hardware
-from moa_lightning.models.network.intake import Intake
+from moa_lightning.models.network.cells import Cells
 from moa_lightning.models.network.sampling import EpochSampler, balanced_once
+from moa_lightning.screen.screen import group_codes
 
 VALIDATION_CELLS = 2048  # at most, for the curves; the scores use all
 
 
 class CropDataModule(pl.LightningDataModule):
     def __init__(
-        self,
-        batches: Batches,
-        intake: Intake,
-        rows: np.ndarray,
-        val: np.ndarray,
-        lines: np.ndarray,
-        hardware: Hardware,
-        seed: int,
+        self, cells: Cells, names: list[str], taught: np.ndarray, watched: np.ndarray, seed: int
     ) -> None:
-        """`rows` are taught and `val` watched, where they are of a known class. `lines` has every cell's."""
+        """`taught` and `watched` are masks; only cells of the classes in `names` count."""
         super().__init__()
-        recipe, classes = intake.recipe, batches.classes
-        rows, val = rows[classes[rows] >= 0], val[classes[val] >= 0]
+        batches, intake, hardware, recipe = (
+            cells.batches(names),
+            cells.intake,
+            cells.hardware,
+            cells.intake.recipe,
+        )
+        classes = batches.classes
+        assert classes is not None
+        rows, val = np.flatnonzero(taught & (classes >= 0)), np.flatnonzero(watched & (classes >= 0))
         if recipe.balance == "once":
-            rows = balanced_once(rows, classes, lines, seed)
+            rows = balanced_once(rows, classes, group_codes(cells.screen.metadata, ["cell_line"]), seed)
         groups = (
             [rows[own] for own in rows_by_group(classes[rows])] if recipe.balance == "each_epoch" else [rows]
         )

@@ -18,11 +18,15 @@ class Intake:
     recipe: Recipe
     match: Match
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.recipe.input_size(self.match.size)
+
     def __call__(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
         """A batch with a seed is augmented."""
         crops, recipe = batch["crops"], self.recipe
         with torch.autocast(crops.device.type, enabled=False):
-            pixels, size = self.match(crops), recipe.input_size(self.match.size)
+            pixels, size = self.match(crops), self.size
             random = torch.Generator().manual_seed(batch["seed"])
             gain = gains(*pixels.shape[:2], recipe.augment, random) * bool(batch["seed"])
             gain = gain.to(pixels.device, non_blocking=True)

@@ -13,7 +13,6 @@ from moa_lightning.models.network.classifier import Classifier
 from moa_lightning.models.network.intake import Intake
 
 WARM_UP = 0.15  # of the steps
-HEAD_SPEED = 5  # a new classifier on a pretrained backbone has further to go
 
 
 @dataclass(frozen=True)
@@ -65,13 +64,9 @@ class Learner(pl.LightningModule):
 
     def configure_optimizers(self) -> Any:
         recipe, rate = self.intake.recipe, self.schedule.learning_rate
-        speed = HEAD_SPEED if self.schedule.shape == "one_cycle" else 1
-        groups = [
-            {"params": [weight for weight in self.classifier.backbone.parameters() if weight.requires_grad]},
-            {"params": self.classifier.head.parameters(), "lr": speed * rate},
-        ]
+        weights = [weight for weight in self.classifier.parameters() if weight.requires_grad]
         # Lightning cannot clip the gradients of a fused optimiser under 16-bit scaling.
         fused = not self.trainer.gradient_clip_val
-        optimiser = torch.optim.AdamW(groups, rate, weight_decay=recipe.weight_decay, fused=fused)
+        optimiser = torch.optim.AdamW(weights, rate, weight_decay=recipe.weight_decay, fused=fused)
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: self.schedule(step))
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}

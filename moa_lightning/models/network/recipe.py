@@ -26,6 +26,7 @@ class Recipe:
     pretrained: bool
     stages: int | None
     pool_stages: bool
+    probe: float
     size: int | str
     use_controls: bool
     standardise: bool

@@ -73,7 +73,7 @@ class EpochEnd(Checkpoint):
 
 
 class KeepSigterm(pl.Callback):
-    """Lightning answers SIGTERM by exiting as if all were well. A scheduler would then not requeue the job."""
+    """Lightning answers SIGTERM by exiting as if all were well, and a scheduler would believe it."""
 
     def setup(self, trainer: pl.Trainer, learner: Any, stage: str) -> None:
         self.handler = signal.getsignal(signal.SIGTERM)

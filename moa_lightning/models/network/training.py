@@ -1,25 +1,35 @@
 """The two ways in which a classifier learns: from the start, and going on with a new line."""
 
+import numpy as np
 import torch
 
 from moa_lightning.models.interface import Fitting
 from moa_lightning.models.network import trainer
+from moa_lightning.models.network.cells import Cells
 from moa_lightning.models.network.classifier import Classifier
 from moa_lightning.models.network.datamodule import CropDataModule
 from moa_lightning.models.network.learner import Learner, Schedule
 
 
-def fit_classifier(classifier: Classifier, data: CropDataModule, fitting: Fitting) -> None:
-    recipe = data.intake.recipe
+def fit_classifier(
+    classifier: Classifier, cells: Cells, classes: list[str], part: np.ndarray, fitting: Fitting
+) -> None:
+    recipe, data = (
+        cells.intake.recipe,
+        CropDataModule(cells, classes, part == "train", part == "val", fitting.seed),
+    )
     epochs = recipe.epochs_for(data.sampler.cells_per_epoch)
     _learn(classifier, data, fitting, recipe.schedule, recipe.learning_rate, epochs)
 
 
-def tune_classifier(classifier: Classifier, data: CropDataModule, fitting: Fitting) -> None:
-    transfer, match = fitting.transfer, data.intake.match
-    classifier.freeze(
-        transfer.stages, torch.zeros(1, len(match.channels), *data.intake.recipe.input_size(match.size))
+def tune_classifier(
+    classifier: Classifier, cells: Cells, classes: list[str], part: np.ndarray, fitting: Fitting
+) -> None:
+    transfer, data = (
+        fitting.transfer,
+        CropDataModule(cells, classes, part == "tune", part == "val", fitting.seed),
     )
+    classifier.freeze(transfer.stages, torch.zeros(1, len(cells.intake.match.channels), *cells.intake.size))
     _learn(classifier, data, fitting, "falling", transfer.learning_rate, transfer.epochs)
 
 
