@@ -96,6 +96,11 @@ def categorical(column: pa.Array) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(codes, pd.Index(names, dtype="string"), validate=False))
 
 
+def _is_text(words: int, numbers: int) -> bool:
+    """A single word among numbers is a unit or a remark."""
+    return words > TEXT_SHARE * (words + numbers) and (words > 1 or numbers < 2)
+
+
 class Sorter:
     """Tells metadata from features, by name and then by content, and remembers what it saw."""
 
@@ -151,7 +156,7 @@ class Sorter:
         """Decide the columns that were text in some blocks and numbers in others. True if there were any."""
         torn = (self._as_text & self._as_numbers) - self.settled.keys()
         for name in torn:
-            self.settled[name] = self.words[name] > TEXT_SHARE * (self.words[name] + self.numbers[name])
+            self.settled[name] = _is_text(self.words[name], self.numbers[name])
         return bool(torn)
 
     def _numbers(
@@ -170,7 +175,7 @@ class Sorter:
         words = int(np.array([number is None for number in parsed], bool)[codes].sum())
         numbers = int(np.isfinite(values).sum())
         self.words[name] += words
-        if self.settled.get(name, words > TEXT_SHARE * (words + numbers)):
+        if self.settled.get(name, _is_text(words, numbers)):
             self._as_text.add(name)
             self.numbers[name] += numbers
             return None

@@ -26,7 +26,7 @@ COLUMN = ["column", "col", "wellcolumn", "wellcol", "columnid", "colid", "platec
 DOSE_UNIT = ["concentrationunit", "concentrationunits", "doseunit", "doseunits", "concunit", "unit", "units"]
 
 PREFIX = re.compile(r"\s*(?:image_)?metadata[_ .]", re.IGNORECASE)
-_UNIT = re.compile(r"(?<=[a-z])[\s_]*[(\[_ ]\s*(?:[uμnmp]m|[uμnm]g[/_]ml)\s*[)\]]?$")
+_UNIT = re.compile(r"(?<=[a-z.])[\s_]*[(\[_ ]\s*(?:[uμnmp]m|[uμnm]g[/_]ml)\s*[)\]]?$")
 
 
 @lru_cache(maxsize=2**16)

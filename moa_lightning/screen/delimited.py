@@ -50,8 +50,9 @@ class Text(Source):
         super().__init__(path, tables.column_names(header, width), rows[:start])
         cells = [cell for row in sample[:20] for cell in row[:200]]
         self.decimal = decimal_mark(cells) if "," in "".join(cells) else None
+        firsts = zip(self.names, *(row + [""] * width for row in sample[:3]), strict=False)
         self.worded = {
-            name for row in sample[:2] for name, cell in zip(self.names, row, strict=False) if _is_word(cell)
+            name for name, *cells in firsts if any(cells) and all(map(_is_word, filter(None, cells)))
         }
 
     def pieces(self, roles: Mapping[str, Role]) -> Iterator[Piece]:

@@ -11,10 +11,10 @@ from moa_lightning.errors import UserError, listing, not_among
 from moa_lightning.screen.columns import COLUMN, DOSE_UNIT, KNOWN, ROW, find, known_names, recognise, simple
 from moa_lightning.screen.design import Design
 from moa_lightning.screen.maps import read_maps
-from moa_lightning.screen.platemap import LAYOUT, join_maps, match_rows, name_rows, renamed_like
+from moa_lightning.screen.platemap import LAYOUT, join_maps, match_rows, name_rows, renamed_like, shown
 from moa_lightning.screen.roles import FLAG, IMAGE_NUMBER, TIME, is_place
 from moa_lightning.screen.tables import all_files, read_table
-from moa_lightning.screen.values import one_spelling, respell
+from moa_lightning.screen.values import folded, one_spelling, respell
 
 log = logging.getLogger(__name__)
 
@@ -39,13 +39,13 @@ class Describer:
         if not design.label or not design.perturbation:
             raise UserError("data.label and data.perturbation each need the name of a column.")
         self.design, self.strict = design, strict
-        roles = {"label": design.label, "perturbation": design.perturbation, "reagent": design.reagent}
+        roles = {"perturbation": design.perturbation, "label": design.label, "reagent": design.reagent}
         self.named = {key: str(name) for key, name in roles.items() if name is not None}
         self._theirs = dict(columns)
         # A column that the design names keeps that name, and is taken for no other known column.
         own = {name: name for name in self.named.values() if not self._known_as(name)}
         self.columns = {**columns, **own}
-        self.maps = read_maps(platemap, self.columns)
+        self.maps = read_maps(platemap, self.columns, self._column(design.perturbation))
         self._exclusions = {
             path: recognise(read_table(path), self.columns, str(path))
             for path in all_files("data.exclude", exclude)
@@ -63,6 +63,10 @@ class Describer:
         theirs = (known for known, given in self._theirs.items() if simple(str(given)) == simple(name))
         return next(theirs, None) or next((known for known in KNOWN if simple(known) == simple(name)), None)
 
+    def _column(self, name: str) -> str:
+        """Our name for a column that the design names."""
+        return self._known_as(name) or name
+
     def is_key(self, name: str) -> bool:
         """Whether describing a row may need this column."""
         return simple(name) in self._keys or bool(FLAG.fullmatch(simple(name)))
@@ -76,7 +80,7 @@ class Describer:
             if not find(names, [str(theirs)]) and not renamed:
                 raise not_among(f"data.columns.{known}", theirs, f"a column of {where}", names)
         for key, name in self.named.items():
-            present = (self._known_as(name) or name) in found.values()
+            present = self._column(name) in found.values()
             if self.strict and not present and name not in ("moa", "compound"):
                 what = f"a column of {where}" + (" or its plate maps" if self.maps else "")
                 raise not_among(f"data.{key}", name, what, names)
@@ -86,7 +90,10 @@ class Describer:
     ) -> tuple[pd.DataFrame, np.ndarray]:
         """The metadata of these rows, whose columns have our names, and which rows are not excluded."""
         table = recognise(keys, {name: name for name in self.columns}, where)
-        table = join_maps(table, self.maps, blanks_join=not is_store)
+        before, table = table, join_maps(table, self.maps, blanks_join=not is_store)
+        perturbation, label = self._column(self.design.perturbation), self._column(self.design.label)
+        if label != perturbation and {perturbation, label} <= {*before} and label not in self.map_columns:
+            table[label] = _labels_after_correction(before[perturbation], table[perturbation], before[label])
         _fill_from_plate(table)
         kept = ~self._excluded(table)
         if not kept.any():
@@ -95,7 +102,7 @@ class Describer:
         for name, default in DEFAULTS.items():
             table[name] = table[name].fillna(default) if name in table else default
         for name in self.named.values():
-            source = self._known_as(name) or name
+            source = self._column(name)
             if source in table and name != "concentration":
                 table[name] = one_spelling(table[source])
             elif name not in table:
@@ -125,7 +132,7 @@ class Describer:
             lacking = [name for name in lacking if (listed[name].dropna() != DEFAULTS[name]).any()]
             if not keys or {"well", "site"} & {*lacking}:
                 raise UserError(
-                    f"data.exclude={path} has the columns {listing(listed)}, but the data has {listing(table)}. "
+                    f"data.exclude={path} has the columns {listing(listed)}, but the data has {listing(shown(table))}. "
                     "Name what to leave out by columns that the data has, such as plate and well."
                 )
             unmatched = []
@@ -159,6 +166,16 @@ class Describer:
                 if self.strict and len(absent) == len(given):
                     raise error
                 log.warning(str(error))
+
+
+def _labels_after_correction(old: pd.Series, new: pd.Series, labels: pd.Series) -> pd.Series:
+    """Where labels go with perturbations, a well that a map gives another one does not keep the old label."""
+    old, new = respell(old, folded), respell(new, folded)
+    changed = old.notna() & (old != new).fillna(True)
+    if not changed.any() or (labels.groupby(old).nunique() > 1).any():
+        return labels
+    renamed = (new.groupby(old).transform("nunique") == 1) & ~new.isin(old)  # a name was only misspelt
+    return labels.mask(changed & ~renamed, new.map(labels.groupby(old).first()))
 
 
 def _fill_from_plate(table: pd.DataFrame) -> None:

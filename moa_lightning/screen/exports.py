@@ -21,7 +21,7 @@ from moa_lightning.screen.sources import Parquet, Sheet, Source, SqlTable, datab
 log = logging.getLogger(__name__)
 
 FILE = "#file"  # a row's position in the list of tables
-BLOCK_BYTES = 2**23  # pieces, and small files, are taken together up to this size
+BLOCK_BYTES = 2**24  # pieces, and small files, are taken together up to this size
 COMPILED_FROM = 2**27  # bytes of text
 
 

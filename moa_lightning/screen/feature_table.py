@@ -14,7 +14,8 @@ from moa_lightning.screen.cellprofiler import NO_CELLS, Export
 from moa_lightning.screen.columns import new_names, recognise
 from moa_lightning.screen.describe import Describer
 from moa_lightning.screen.design import IMAGE, PLATE, WELL
-from moa_lightning.screen.exports import FILE, choose, read_blocks
+from moa_lightning.screen.exports import choose, read_blocks
+from moa_lightning.screen.notes import without_notes
 from moa_lightning.screen.roles import Role, count_column, is_place
 from moa_lightning.screen.runs import Scattered, are_groups, reduced
 from moa_lightning.screen.screen import Level, Screen, first_rows, group_codes
@@ -23,7 +24,6 @@ from moa_lightning.screen.sources import Source
 from moa_lightning.screen.survey import PLACE, Survey
 from moa_lightning.screen.taken import tell_columns
 from moa_lightning.screen.unnamed import name_places
-from moa_lightning.screen.wells import well_position
 
 
 class FeatureTable:
@@ -89,7 +89,7 @@ class FeatureTable:
         """With our names for the metadata."""
         names: dict[str, None] = {}
         counts: dict[tuple[str, ...], str | None] = {}
-        for block in filter(len, map(_without_blank_rows, read_blocks(self._sources, self._sorter))):
+        for block in filter(len, map(without_notes, read_blocks(self._sources, self._sorter))):
             if (header := (*block.metadata, *block.names)) not in counts:
                 counts[header] = count_column(header)
                 names |= dict.fromkeys(block.names)
@@ -103,7 +103,7 @@ class FeatureTable:
                 )
                 metadata["n_cells"] = pd.to_numeric(np.asarray(cells), errors="coerce").astype(float)
             yield replace(block, metadata=metadata)
-        self._features = [name for name in names if self._sorter.numbers[name]]
+        self._features = [name for name in self._sorter.seen if name in names and self._sorter.numbers[name]]
 
     def _describe(self) -> None:
         if not self._features:
@@ -184,17 +184,3 @@ def _headers(sources: Sequence[Source | Export], sorter: Sorter) -> list[str]:
         for name, role in sorter.roles(header).items()
     }
     return sorted(roles, key=lambda name: roles[name] is not Role.METADATA)
-
-
-def _without_blank_rows(block: Block) -> Block:
-    """Spreadsheets leave rows of bare separators, and people leave notes in the first column."""
-    if not block.names:
-        return block
-    suspects = np.flatnonzero(np.isnan(block.values[0]) & np.isnan(block.values[-1]))
-    suspects = suspects[np.isnan(block.values[:, suspects]).all(axis=0)]
-    if not len(suspects):
-        return block
-    stated = block.metadata.drop(columns=FILE).iloc[suspects]
-    has_well = np.any([well_position(column)[0] >= 0 for _, column in stated.items()], axis=0)
-    blank = (stated.notna().sum(axis=1).to_numpy() <= 1) & ~has_well
-    return block.take(np.setdiff1d(np.arange(len(block)), suspects[blank]))

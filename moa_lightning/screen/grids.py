@@ -16,7 +16,7 @@ class Grid:
 
 def grids_in(rows: Rows) -> list[Grid]:
     """Every grid on a sheet, whether below or beside another."""
-    found = []
+    found, rows = [], list(filter(any, rows))
     for top, row in enumerate(rows[:-1]):
         for left in range(len(row) - 2):
             if _row_letter(rows[top + 1], left) and (numbers := _numbering(row[left + 1 :])):
@@ -49,7 +49,7 @@ def _title(rows: Rows, top: int, left: int) -> str:
 
 def _values(rows: Rows, left: int, numbers: list[int]) -> pd.Series:
     wells, values = [], []
-    for row in filter(any, rows):
+    for row in rows:
         if not (letter := _row_letter(row, left)):
             break
         for number, cell in zip(numbers, row[left + 1 :], strict=False):

@@ -12,7 +12,7 @@ from moa_lightning.errors import UserError, listing
 from moa_lightning.screen.columns import COLUMN, KNOWN, ROW, find, simple
 from moa_lightning.screen.maps import Map, read_maps
 from moa_lightning.screen.tables import stem
-from moa_lightning.screen.values import one_spelling, respell
+from moa_lightning.screen.values import folded, one_spelling, respell
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def join_maps(table: pd.DataFrame, maps: list[Map], blanks_join: bool = True) ->
     lookups = [one for one in maps if "well" not in one.table]
     if by_well and "well" not in table:
         raise UserError(
-            f"{by_well[0].path} lists wells, but the data has no well column: it has {listing(table)}. "
+            f"{by_well[0].path} lists wells, but the data has no well column: it has {listing(shown(table))}. "
             "Name it with data.columns.well=."
         )
     for one in lookups:  # barcodes lead to layouts, so they go first
@@ -47,7 +47,7 @@ def join_maps(table: pd.DataFrame, maps: list[Map], blanks_join: bool = True) ->
         if not one.optional:
             raise UserError(
                 f"{one.path} has no well column, and shares no column with the data or the other maps. "
-                f"It has: {listing(one.original)}. They have: {listing(join.table)}. "
+                f"It has: {listing(one.original)}. They have: {listing(shown(join.table))}. "
                 "Name its wells with data.columns.well=, or give the shared column the same name."
             )
     return join.table.set_axis(table.index)
@@ -56,10 +56,15 @@ def join_maps(table: pd.DataFrame, maps: list[Map], blanks_join: bool = True) ->
 def match_rows(table: pd.DataFrame, other: pd.DataFrame, keys: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """Numbers for the rows of both, equal where the keys are, whatever their case. Blank equals blank."""
     both = pd.DataFrame(
-        {key: pd.concat([respell(side[key], str.casefold) for side in (table, other)]).array for key in keys}
+        {key: pd.concat([respell(side[key], folded) for side in (table, other)]).array for key in keys}
     )
     codes = both.groupby(keys, dropna=False, sort=False).ngroup().to_numpy()
     return codes[: len(table)], codes[len(table) :]
+
+
+def shown(table: pd.DataFrame) -> list[str]:
+    """The columns, without those that the readers add for themselves."""
+    return [name for name in table if not name.startswith("#")]
 
 
 def name_rows(table: pd.DataFrame, keys: list[str]) -> list[str]:

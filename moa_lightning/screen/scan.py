@@ -74,10 +74,12 @@ def _scan(
                         return -1
                     value = np.nan
                 elif text[_u(at)] == decimal:
-                    at, count = at + 1, 8
-                    while count == 8:
+                    at += 1
+                    count, digits = _leading_digits(words[_u(at)])
+                    while count == 8:  # a step of 8, not of `count`, lets the processor read ahead
+                        value, power, at = value * 1e8 + digits, power - 8, at + 8
                         count, digits = _leading_digits(words[_u(at)])
-                        value, power, at = value * _POWERS[_u(count)] + digits, power - count, at + count
+                    value, power, at = value * _POWERS[_u(count)] + digits, power - count, at + count
                     if at == start + 1:
                         return -1
                 if text[_u(at)] | 32 == _E:

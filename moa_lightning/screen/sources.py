@@ -17,7 +17,7 @@ from moa_lightning.screen.blocks import Piece, as_matrix, is_numeric
 from moa_lightning.screen.columns import KNOWN, find, simple
 from moa_lightning.screen.roles import Role
 from moa_lightning.screen.tables import reading
-from moa_lightning.screen.values import as_text
+from moa_lightning.screen.values import as_text, decimal_mark
 
 MAX_COLUMNS = 20_000
 PIECE_VALUES = 2**21
@@ -90,6 +90,7 @@ class Sheet(Source):
     def __init__(self, path: Path, rows: tables.Rows) -> None:
         self._table = tables.frame_of(rows, path)
         super().__init__(path, list(self._table), rows[: tables.header_row(rows)])
+        self.decimal = decimal_mark(cell for row in rows[: tables.HEAD_ROWS] for cell in row[:200])
 
     def pieces(self, roles: Mapping[str, Role]) -> Iterator[Piece]:
         kept = kept_columns(roles)

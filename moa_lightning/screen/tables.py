@@ -15,7 +15,7 @@ import charset_normalizer
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from moa_lightning.errors import UserError
 from moa_lightning.files import FORMULA
@@ -134,7 +134,7 @@ def column_names(header: list[str], width: int) -> list[str]:
     seen: Counter[str] = Counter()
     names = []
     for number, cell in enumerate(header + [""] * (width - len(header)), start=1):
-        name = unguarded(cell.strip()) or f"unnamed {number}"
+        name = unguarded(as_text(cell)) or f"unnamed {number}"
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
     return names
@@ -149,24 +149,25 @@ def sheets(path: Path) -> dict[str, Rows]:
     """The cells of each visible sheet that has any, as text. A text file is one sheet with no name."""
     with reading(path):
         if kind(path) in WORKBOOK:
-            with path.open("rb") as file:
-                book = CalamineWorkbook.from_filelike(file, load_merged_cells=True)
-                shown = [sheet.name for sheet in book.sheets_metadata if "Visible" in str(sheet.visible)]
-                found = {name: _sheet_rows(book, name) for name in shown}
+            with CalamineWorkbook.from_path(path) as book:
+                shown = [
+                    sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible
+                ]
+                found = {name: _sheet_rows(book, name, merges=kind(path) != ".ods") for name in shown}
         else:
             content = pa.input_stream(path).read()
             text = content.decode(encoding_of(content, path))
             rows = split_rows(text, separator_of(text))
-            found = {"": [[unguarded(cell.strip()) for cell in row] for row in rows]}
+            found = {"": [[unguarded(as_text(cell)) for cell in row] for row in rows]}
     if not (found := {name: rows for name, rows in found.items() if any(map(any, rows))}):
         raise UserError(f"{path} is empty.")
     return found
 
 
-def _sheet_rows(book: CalamineWorkbook, name: str) -> Rows:
-    sheet = book.get_sheet_by_name(name)
+def _sheet_rows(book: CalamineWorkbook, name: str, merges: bool) -> Rows:
+    sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
     rows = [[as_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
+    for (top, left), (bottom, right) in (merges and sheet.merged_cell_ranges) or []:
         if top < len(rows) and left < len(rows[top]) and (bottom > top or sum(map(bool, rows[top])) > 1):
             for row in rows[top : bottom + 1]:  # a merged cell holds for all it covers, unless it is a title
                 row[left : right + 1] = [rows[top][left]] * len(row[left : right + 1])

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ MOLAR = {"m": 1e6, "mm": 1e3, "um": 1.0, "μm": 1.0, "nm": 1e-3, "pm": 1e-6}
 
 _DIGITS = re.compile(r"[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'’\s])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
-_QUANTITY = re.compile(r"([+-]?[\d.,]+(?:[eE][+-]?\d+)?)\s*([^\d\s.,+-].*)?")
+_QUANTITY = re.compile(r"([+-]?[\d.,]+(?:[eE][+-]?\d+)?)\s*((?:[^\W\d_]|%).*)?")
 
 
 def decimal_mark(texts: Iterable[str]) -> str | None:
@@ -32,7 +33,7 @@ def decimal_mark(texts: Iterable[str]) -> str | None:
 
 def to_number(text: str, decimal: str | None, where: str) -> float | None:
     """NaN for the usual ways to write that there is no number; None for other text."""
-    text = text.strip().replace("−", "-")
+    text = normalize("NFKC", text).strip().replace("−", "-")
     if text.casefold() in NO_NUMBER:
         return np.nan
     if grouped := _GROUPED.fullmatch(text):
@@ -55,7 +56,7 @@ def to_doses(column: pd.Series, where: str) -> pd.Series:
     """Numbers as they are; with molar units, in µM. Any other unit has to be the same throughout."""
     if pd.api.types.is_numeric_dtype(column):
         return column.astype(float)
-    codes, texts = pd.factorize(column.astype("string").str.strip())
+    codes, texts = pd.factorize(respell(column, lambda text: normalize("NFKC", text)))
     parts = [found.groups("") if (found := _QUANTITY.fullmatch(text)) else (text, "") for text in texts]
     decimal = decimal_mark(number for number, _ in parts)
     doses, units = [], set()
@@ -83,7 +84,7 @@ def respell(column: pd.Series, spell: Callable[[str], str]) -> pd.Series:
 def as_text(value: object) -> str:
     """Spreadsheets and Parquet files hold plate 12 as 12.0."""
     if isinstance(value, str):
-        return value.strip()
+        return normalize("NFC", value.replace("\0", "").strip())  # macOS writes ü as two characters
     if value is None or value != value:
         return ""
     if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -91,16 +92,21 @@ def as_text(value: object) -> str:
     return str(value).strip()
 
 
+def folded(text: str) -> str:
+    """The same for spellings that differ only in case, or in the width of their letters."""
+    return normalize("NFKC", text).casefold()
+
+
 def one_spelling(column: pd.Series) -> pd.Series:
     """Values that differ only in case or outer spaces take their most common spelling."""
     column = respell(column, str.strip)
     codes, texts = pd.factorize(column)
-    if texts.str.casefold().is_unique:
+    if len({*map(folded, texts.tolist())}) == len(texts):
         return column
     counts = np.bincount(codes[codes >= 0])
     ranked = sorted(zip(-counts, texts, strict=True), reverse=True)
-    usual = {text.casefold(): text for _, text in ranked}
-    return respell(column, lambda text: usual[text.casefold()])
+    usual = {folded(text): text for _, text in ranked}
+    return respell(column, lambda text: usual[folded(text)])
 
 
 def plain_number(text: str) -> str:
