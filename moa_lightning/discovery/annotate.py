@@ -76,8 +76,8 @@ def annotate(
     if len(sets.unmatched) == len(sets.genes):
         theirs = next((list(members) for members in gene_sets.values() if members), [])
         raise UserError(
-            f"No {name} of the screen ({listing(sets.genes[:3])}, ...) is in gene_sets= ({listing(theirs[:3])}, "
-            "...). Use sets with the same kind of names, or map them with aliases=."
+            f"No {name} of the screen ({listing(sets.genes[:3])}, ...) is in gene_sets= "
+            f"({listing(theirs[:3])}, ...). Use sets with the same kind of names, or map them with aliases=."
         )
     if sets.unmatched:
         log.warning(

@@ -93,7 +93,7 @@ def classify(
 
 
 def split_wells(counts: np.ndarray, seed: int) -> np.ndarray:
-    """Deals each class's wells to the parts in turn. `counts` is wells × classes; the rarest class goes first."""
+    """Deals each class's wells to the parts in turn, the rarest class first. `counts` is wells × classes."""
     random, part = np.random.default_rng(seed), np.full(len(counts), -1)
     for holds in sorted(counts.T > 0, key=np.count_nonzero):
         wells = random.permutation(np.flatnonzero(holds & (part < 0)))
@@ -123,7 +123,7 @@ def _fitting() -> Iterator[None]:
 def _sample(
     cells: RelativeCells, labelling: Labelling, settings: Settings
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Values, classes and wells, shuffled: as many cells of each class, and of each of its wells, as can be."""
+    """Values, classes and wells, shuffled: even numbers of cells from each class and each of its wells."""
     random, counts = np.random.default_rng(settings.seed), labelling.counts
     quota = np.column_stack([_even(own, settings.sample // counts.shape[1]) for own in counts.T])
     values, classes, wells = [], [], []

@@ -54,8 +54,8 @@ def defining_features(z: pd.DataFrame, labels: pd.Series) -> pd.DataFrame:
 
 
 def _count_clusters(points: np.ndarray, linkage: np.ndarray) -> int:
-    """The most that are nearly as well separated as the best: stage B can merge clusters, but not split them."""
-    # Silhouettes favour two halves of any large set, and half of all hits is enriched for nothing in particular.
+    """The most that are nearly as well separated as the best: stage B can merge them, but not split."""
+    # Silhouettes favour two halves of any large set, and half of all hits names no one pathway.
     fewest = int(np.clip(round(np.sqrt(len(points) / 10)), 2, MOST_CLUSTERS))
     counts = np.arange(fewest, min(MOST_CLUSTERS, len(points) // FEWEST_MEMBERS) + 1)
     step = 1 + len(points) // 1500

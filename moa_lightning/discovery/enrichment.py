@@ -57,7 +57,7 @@ def match_genes(
 def enrich(clusters: pd.Series, gene_sets: Mapping[str, Collection[str]] | Membership) -> pd.DataFrame:
     """`clusters` is indexed by every gene of the screen, and is missing for those in no cluster.
 
-    A hypergeometric test for each cluster and term. `q` is over all of them; those with p < 0.05 are returned.
+    A hypergeometric test for each cluster and term. `q` is over all; those with p < 0.05 are returned.
     """
     sets = gene_sets if isinstance(gene_sets, Membership) else match_genes(clusters.index, gene_sets)
     codes, names = pd.factorize(clusters.astype(object).reindex(sets.genes), sort=True)

@@ -65,8 +65,8 @@ def explore(wells: Screen, settings: Settings | None = None) -> Exploration:
     assert wells.features is not None and wells.level == "well"
     if not is_treated(wells).any():
         raise UserError(
-            f"No well of {wells.name} has a {design.perturbation} other than the control. Give data.platemap=, "
-            "and name its column with data.perturbation=."
+            f"No well of {wells.name} has a {design.perturbation} other than the control. "
+            "Give data.platemap=, and name its column with data.perturbation=."
         )
     counts, choices = _counts_and_references(wells, settings)
     toxic = counts < settings.toxic_below
@@ -77,8 +77,8 @@ def explore(wells: Screen, settings: Settings | None = None) -> Exploration:
     usable = ~toxic & (present.all(1) if drop_incomplete else present.any(1))
     if not (usable & is_treated(wells)).any():
         raise UserError(
-            f"Every sample well of {wells.name} is toxic or has no measurements. Check the column of cell counts, "
-            "or give a lower toxic_below=."
+            f"Every sample well of {wells.name} is toxic or has no measurements. "
+            "Check the column of cell counts, or give a lower toxic_below=."
         )
     kept = replace(wells, features=features)
     lines = [_normalised(kept, usable, name, choice, settings) for name, choice in choices.items()]
@@ -146,8 +146,8 @@ def _normalised(wells: Screen, usable: np.ndarray, name: str, choice: Choice, se
     reference = choice.wells(own)
     if reference.sum() < 4:
         raise UserError(
-            f"Cell line {name} has fewer than 4 reference wells that are alive and complete. Give missing=impute "
-            "or a lower toxic_below=, or leave it out with data.exclude=."
+            f"Cell line {name} has fewer than 4 reference wells that are alive and complete. "
+            "Give missing=impute or a lower toxic_below=, or leave it out with data.exclude=."
         )
     if not choice.with_hits:
         report_borrowing(own.metadata, reference)

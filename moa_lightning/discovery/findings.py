@@ -60,7 +60,7 @@ def evaluate(
 def known_genes(
     sets: Membership, name: str, training: set[str], terms: list[str]
 ) -> tuple[list[str], set[str]]:
-    """A class's terms and their genes: those given, else its namesake, else the best for its training genes."""
+    """A class's terms and their genes: those given, else its namesake, else its training genes' best."""
     terms = [term for term in terms if term in sets.terms]
     terms = terms or [term for term in sets.terms if term.casefold() == name.casefold()]
     if not terms:

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 
 from moa_lightning.discovery.lists import column_of, perturbation_names
@@ -10,6 +11,7 @@ from moa_lightning.errors import UserError
 from moa_lightning.screen.columns import KNOWN
 from moa_lightning.screen.design import Design
 from moa_lightning.screen.tables import encoding_of, kind, read_table, reading, sheets, split_rows
+from moa_lightning.screen.values import one_spelling
 
 SET = ["set", "gene set", "term", "pathway", "gs_name", "class", *KNOWN["moa"], "target"]
 WEIGHT = re.compile(r",-?[\d.]+$")  # Enrichr writes TP53,1.0
@@ -22,13 +24,15 @@ def read_gene_sets(path: Path | str, design: Design | None = None) -> dict[str, 
     if not sets and kind(path) != ".gmt":
         table = read_table(path)
         members, names = column_of(table, perturbation_names(design), path), column_of(table, SET, path)
-        for member, own in zip(members, names.fillna(""), strict=True):
-            for name in filter(None, map(str.strip, own.split("|"))):
-                sets.setdefault(name, []).extend([member] if isinstance(member, str) else [])
+        pairs = pd.DataFrame({"member": members, "name": names.str.split("|")}).explode(
+            "name", ignore_index=True
+        )
+        pairs = pairs.assign(name=one_spelling(pairs["name"])).dropna()
+        sets = {name: list(own) for name, own in pairs.groupby("name", sort=False)["member"]}
     if not sets:
         raise UserError(
-            f"gene_sets={path} holds no sets. Each line of a GMT file has a name, a description and the genes, "
-            "with tabs between them."
+            f"gene_sets={path} holds no sets. Each line of a GMT file has a name, a description "
+            "and the genes, with tabs between them."
         )
     return sets
 

@@ -96,7 +96,7 @@ def call_hits(table: pd.DataFrame, fdr: float, min_effect: float) -> pd.DataFram
 
 
 def false_discovery(p: pd.Series, positive: pd.Series) -> pd.Series:
-    """Positive controls are a few questions, asked beforehand: they are not charged for the library's thousands."""
+    """Positive controls are a few questions, asked beforehand, and are corrected apart from the library."""
     return q_values(p.where(positive.eq(True))).fillna(q_values(p.mask(positive.eq(True))))
 
 

@@ -97,8 +97,8 @@ def _ordinary_wells(exploration: Exploration, free: np.ndarray, lacking: int) ->
     found = np.flatnonzero(free & quiet & is_library(exploration.screen))
     if len(found) < lacking:
         raise UserError(
-            f"The negative class needs {FEWEST_NEGATIVE} wells. Name the negative controls with data.control=, "
-            f"or give some wells the class {NEGATIVE}."
+            f"The negative class needs {FEWEST_NEGATIVE} wells. Name the negative controls "
+            f"with data.control=, or give some wells the class {NEGATIVE}."
         )
     found = np.random.default_rng(0).permutation(found)
     found = found[: np.clip(len(found) // 5, FEWEST_NEGATIVE, 200)]

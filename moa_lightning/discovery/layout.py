@@ -28,7 +28,7 @@ def is_library(wells: Screen) -> np.ndarray:
 
 
 def relative_counts(metadata: pd.DataFrame, reference: np.ndarray) -> np.ndarray:
-    """Each well's cells, as a share of those in its plate's reference wells. NaN where there are no counts."""
+    """Each well's cells, as a share of those in its plate's reference wells. NaN without counts."""
     if "n_cells" not in metadata:
         return np.full(len(metadata), np.nan)
     counts = metadata["n_cells"].astype("Float64").to_numpy(float, na_value=np.nan)[:, None]

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from moa_lightning.discovery.layout import reagent_columns
 from moa_lightning.errors import UserError, listing
 from moa_lightning.screen.columns import KNOWN, find, has_wells, recognise
 from moa_lightning.screen.design import WELL, Design
@@ -25,15 +26,22 @@ NO = ["false", "no", "0", "n", "f", "falsch", "faux", "falso", "onwaar"]
 def read_classes(
     path: Path | str, design: Design | None = None, columns: Mapping[str, str] | None = None
 ) -> pd.DataFrame:
-    """`class`, perhaps `term`, and either the perturbation or `well` with what there is of line and plate."""
+    """`class`, perhaps `term`, and what they are for: a well, or a perturbation.
+
+    A well goes by what there is of line and plate; a perturbation by what there is of line, dose and reagent.
+    """
     table, design = read_table(path), design or Design()
     classes = pd.DataFrame({"class": one_spelling(column_of(table, [*CLASS, design.label], path))})
     if term := find(table, ["term"]):
         classes["term"] = table[term]
+    known = recognise(table, columns or {}, str(path))
     if has_wells(table, columns or {}):
-        keys = recognise(table, columns or {}, str(path)).filter(WELL)
+        keys = known.filter(WELL)
     else:
-        keys = column_of(table, perturbation_names(design), path).to_frame(design.perturbation)
+        keys = known.filter(["cell_line", "concentration"])
+        if design.reagent and find(table, [design.reagent]):
+            keys[design.reagent] = column_of(table, [design.reagent], path)
+        keys[design.perturbation] = column_of(table, perturbation_names(design), path)
     classes = pd.concat([keys, classes], axis=1).dropna(subset=["class", keys.columns[-1]])
     if classes.empty:
         raise UserError(f"classes={path} gives nothing a class. Fill in its rows, or leave classes= out.")
@@ -56,7 +64,7 @@ def read_clusters(path: Path | str, design: Design | None = None) -> pd.DataFram
 
 
 def classes_of_wells(classes: pd.DataFrame, wells: Screen) -> pd.Series:
-    keys = [key for key in WELL if key in classes] if "well" in classes else [wells.design.perturbation]
+    keys = [key for key in (WELL if "well" in classes else reagent_columns(wells.design)) if key in classes]
     return _looked_up(classes, keys, "class", wells, "classes").astype("string")
 
 

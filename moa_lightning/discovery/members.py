@@ -21,7 +21,7 @@ def sum_of_others(profiles: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 
 def along(profiles: np.ndarray, towards: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Each profile's length in its direction, in standard deviations of the rows of `noise` in that direction."""
+    """Each profile's length in its direction, in standard deviations of `noise` in that direction."""
     directions, some = normalize(towards), noise[:: 1 + len(noise) // 400].T
     blocks = np.array_split(directions, 1 + len(directions) // 2000)
     width = MAD_TO_SD * np.concatenate([np.sort(np.abs(own @ some))[:, some.shape[1] // 2] for own in blocks])
@@ -48,7 +48,7 @@ def tempered(profiles: np.ndarray, variance: np.ndarray, codes: np.ndarray) -> n
 
 
 def by_chance(profiles: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """The squared length of each group's mean with its strongest member turned round; 0 where that is shorter.
+    """The squared length of each group's mean with its strongest member turned round; 0 if shorter.
 
     Chance gives a mean and its turned twin equally often. An effect that members share gives only the mean.
     """
@@ -59,7 +59,7 @@ def by_chance(profiles: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 
 def correlation(profiles: np.ndarray, codes: np.ndarray) -> float:
-    """Between two members of a group, from their directions alone, so that hits count for no more than others."""
+    """Between two members of a group, from directions alone, so that hits count for no more than others."""
     pairs = [np.column_stack([rows[:-1], rows[1:]]) for rows in rows_by_group(codes)]
     left, right = np.concatenate([np.empty((0, 2), int), *pairs]).T
     if len(left) < 10:

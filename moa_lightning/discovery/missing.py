@@ -7,7 +7,7 @@ from moa_lightning.features.reference import rows_by_group
 
 
 def little_mcar(values: np.ndarray) -> float:
-    """The p-value of Little's test. It is small if rows that lack a feature differ in their other features."""
+    """The p-value of Little's test: small if rows that lack a feature differ in their other features."""
     values = values[np.isfinite(values).any(1)].astype(float)
     values = values[:, np.isfinite(values).any(0)]
     patterns, codes = np.unique(np.isfinite(values), axis=0, return_inverse=True)

@@ -74,8 +74,8 @@ class Null:
 def fit_bulk(squared: np.ndarray, profiles: np.ndarray, chance: np.ndarray, trials: float) -> Null:
     """From samples, and from the values, out of so many trials, that are known to be chance.
 
-    A real library has effects of every size, which a fitted tail would explain away. So the samples give only a
-    normal cloud: its size from their median, its dimensions from the angles between the nearer ones.
+    A real library has effects of every size, which a fitted tail would explain away. So the samples give
+    only a normal cloud: its size from their median, its dimensions from the angles between the nearer ones.
     """
     middle = max(float(np.median(squared)), 1e-12)
     near = profiles[squared <= np.quantile(squared, 0.75)]

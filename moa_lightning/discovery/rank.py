@@ -72,7 +72,7 @@ def rank(
     scores: WellScores,
     settings: Settings | None = None,
 ) -> Ranking:
-    """A perturbation is shown by its strongest treatment; `p` allows for all of them. `q` is within a class."""
+    """A perturbation is shown by its strongest treatment; `p` allows for all. `q` is within a class."""
     settings, wells, tables = settings or Settings(), exploration.screen, []
     well_p, taught = np.full(scores.odds.shape, np.nan), classification.part >= 0
     counts = exploration.wells["relative_count"].to_numpy(float)

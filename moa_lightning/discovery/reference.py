@@ -39,8 +39,8 @@ def choose_reference(wells: Screen, asked: str) -> Choice:
     possible = {"controls": n_controls >= FEWEST_CONTROLS, "bulk": n_reagents >= 2 * FEWEST_CONTROLS}
     if not possible.get(asked, any(possible.values())):
         raise UserError(
-            f"Cell line {wells.metadata['cell_line'].iloc[0]} has {have}: too few for reference={asked}, which "
-            f"needs {FEWEST_CONTROLS} controls or {2 * FEWEST_CONTROLS} samples. Check data.control=, "
+            f"Cell line {wells.metadata['cell_line'].iloc[0]} has {have}: too few for reference={asked}, "
+            f"which needs {FEWEST_CONTROLS} controls or {2 * FEWEST_CONTROLS} samples. Check data.control=, "
             "data.perturbation= and the plate map."
         )
     if asked != "auto":

@@ -99,8 +99,9 @@ def _positions(wells: pd.DataFrame, of_cells: pd.DataFrame) -> np.ndarray:
     position, strays = theirs.get_indexer(ours), (~theirs.isin(ours)).sum()
     if strays == len(theirs):
         raise UserError(
-            f"No well of cells= is in data.path=. The cells' plates are {listing(of_cells['plate'].unique(), 4)}, "
-            f"and the wells' are {listing(wells['plate'].unique(), 4)}. Give both the same plate names."
+            f"No well of cells= is in data.path=. The cells' plates are "
+            f"{listing(of_cells['plate'].unique(), 4)}, and the wells' are "
+            f"{listing(wells['plate'].unique(), 4)}. Give both the same plate names."
         )
     if strays or (position < 0).any():
         log.warning(

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from moa_lightning.errors import UserError, not_among
 
 NO_NETWORK = (
-    "A screen's classifier works on features: give model=mlp, forest, svm, linear or gbt. For a network's view "
-    "of the cells, give data.path= the embeddings.parquet that moa-predict writes."
+    "A screen's classifier works on features: give model=mlp, forest, svm, linear or gbt. For a network's "
+    "view of the cells, give data.path= the embeddings.parquet that moa-predict writes."
 )
 CHOICES = {
     "reference": ["auto", "controls", "bulk"],

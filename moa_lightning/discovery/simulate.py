@@ -43,7 +43,7 @@ class SimulatedScreen:
 
     @cached_property
     def truth(self) -> pd.DataFrame:
-        """`gene`, `pathway` (a name, `stray`, `lethal` or missing), `strength`, and whether it is `listed`."""
+        """`gene`, `pathway` (a name, `stray`, `lethal` or missing), `strength`, and `listed` in its set."""
         size, planted = self.pathway_genes, []
         for number in range(self.pathways):
             planted += [(f"pathway {number + 1}", 1 if at % 3 else 0.4, at % 2 == 0) for at in range(size)]

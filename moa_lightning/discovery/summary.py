@@ -99,8 +99,8 @@ def _sentences(summary: dict[str, Any]) -> list[str]:
     found, settings = summary["explore"], summary["settings"]
     lines = ["The data is simulated."] if summary["simulated"] else []
     lines.append(
-        f"{found['hits']:,} of {found['perturbations']:,} perturbations are hits (q < {settings['fdr']:g}, effect "
-        f"{settings['min_effect']:g} or more), and {found['toxic']:,} are toxic."
+        f"Hits: {found['hits']:,} of {found['perturbations']:,} perturbations (q < {settings['fdr']:g}, "
+        f"effect {settings['min_effect']:g} or more). Toxic: {found['toxic']:,}."
         + (f" The strongest hits are {listing(found['strongest'][:5])}." if found["hits"] else "")
     )
     for line, choice in summary["references"].items():
@@ -113,7 +113,7 @@ def _sentences(summary: dict[str, Any]) -> list[str]:
     if (model := summary["classify"]) and (test := model["test"].get(model["level"])):
         kappa = "" if test["kappa"] is None else f" (kappa {test['kappa']:.2f})"
         lines.append(
-            f"Of {test['n']:,} {'cells from test wells' if model['level'] == 'cell' else 'test wells'}, "
+            f"Of {test['n']:,} {'cells from ' * (model['level'] == 'cell')}test wells, "
             f"{test['accuracy']:.1%} were put in the right one of {len(model['classes'])} classes{kappa}."
         )
     if ranked := summary["rank"]:

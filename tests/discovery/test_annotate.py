@@ -139,6 +139,13 @@ def test_classes_join_by_perturbation_or_by_well(tmp_path, quiet, caplog):
         joined("G00001,big\nG00002,big\n")
 
 
+def test_a_class_may_be_given_to_one_reagent_of_a_gene(tmp_path, quiet):
+    wells = quiet(genes=20, reagents=3).wells()
+    (tmp_path / "classes.csv").write_text("gene,siRNA,class\nG00001,G00001-2,big\n")
+    found = classes_of_wells(read_classes(tmp_path / "classes.csv", wells.design), wells)
+    assert list(wells.metadata["sirna"][found.notna()]) == ["G00001-2"] * 2
+
+
 def test_clusters_are_read_from_an_edited_table_of_hits(tmp_path):
     (tmp_path / "hits.csv").write_text("gene,hit,cluster\nA,TRUE,1.0\nB,FALSE,1\nC,True,\nD,True,2\n")
     assert read_clusters(tmp_path / "hits.csv", GENES).to_numpy().tolist() == [["A", 1], ["D", 2]]

@@ -20,6 +20,11 @@ QUICK = ["search=1", "sample=1000"]
 LINEAR = [*QUICK, "model=linear"]
 
 
+def blocks(language):
+    page = (Path(__file__).parents[2] / "docs/genetic-screen.md").read_text(encoding="utf-8")
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL))
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """The files that the guide speaks of."""
@@ -34,8 +39,7 @@ def folder(tmp_path_factory):
     (folder / "go.gmt").write_text(
         "".join("\t".join([f"={name}", "", *own[:7]]) + "\n" for name, own in sets)
     )
-    keys = "data:\n  path: export\n  platemap: platemap.csv\n  perturbation: gene\n  reagent: sirna\n  control: neg\n"
-    (folder / "screen.yaml").write_text(keys + "gene_sets: go.gmt\n")
+    (folder / "screen.yaml").write_text(blocks("yaml"))
     return folder
 
 
@@ -170,14 +174,14 @@ def test_a_mistake_ends_in_one_line(run, capsys, argument, message):
 
 
 def test_a_missing_file_is_told_before_pandas_is_imported():
-    code = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import moa_lightning.cli.screen as s; s.main()"
+    code = "import atexit, sys; atexit.register(lambda: print(*sys.modules))\n"
+    code += "from moa_lightning.cli.screen import main; main()"
     done = subprocess.run([sys.executable, "-c", code, "data.path=nowhere"], capture_output=True, text=True)
     assert "nowhere" in done.stderr and "hydra" in done.stdout
     assert not np.isin(["pandas", "sklearn", "torch"], done.stdout.split()).any()
 
 
 def test_the_guides_python_runs(folder, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/genetic-screen.md").read_text(encoding="utf-8")
     monkeypatch.chdir(folder)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
+    exec(blocks("python"), names := {})
     assert names["ranking"]["hit"].any() and summary(folder / "runs/python")["stopped"] is None
