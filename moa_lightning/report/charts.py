@@ -21,7 +21,8 @@ class Scale:
         known = np.asarray(values, float).ravel()
         known = known[np.isfinite(known)]
         low, high = (known.min(), known.max()) if known.size else (0.0, 1.0)
-        low, high = (low, high) if high - low > 1e-9 * max(abs(high), 1) else (low - 0.5, high + 0.5)
+        if high - low <= 1e-9 * (size := max(abs(high), 1)):
+            low, high = low - size / 2, high + size / 2
         self.low, self.high = low - pad * (high - low), high + pad * (high - low)
         self.length, self.label = length, label
         rough = (high - low) / np.clip(length / 45, 2.5, 7)
@@ -99,7 +100,8 @@ def bars(table: pd.DataFrame, label: str, colours: Mapping[str, str] = {}, high:
             if pd.notna(low):
                 canvas.line(x([low, top]), [y + thick / 2 - 0.5] * 2, INK)
             beyond = np.nanmax([end, x(top)]) + 4
-            canvas.text(beyond, y + thick / 2, f"{value:.2f}" if high else number(value), size=9, fill=MUTED)
+            text = "none" if pd.isna(value) else f"{value:.2f}" if high else number(value)
+            canvas.text(beyond, y + thick / 2, text, size=9, fill=MUTED)
             y += thick
         y += gap
     if len(series) > 1:

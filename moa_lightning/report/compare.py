@@ -88,8 +88,8 @@ def _warnings(trials: list[Trial], scores: pd.DataFrame) -> list[str]:
     rivalled = {trial.folder for trial in trials if "metadata" in rivals(trial.metrics)}
     if rivalled:
         warnings.append(
-            f"In {len(rivalled):,} of {counted(scores['run'].nunique(), 'run')}, a well's batch, plate and position "
-            "alone rival the model. Those runs' own reports say more."
+            f"In {len(rivalled):,} of {counted(scores['run'].nunique(), 'run')}, a well's batch, plate "
+            "and position alone rival the model. Those runs' own reports say more."
         )
     return warnings
 
@@ -151,7 +151,7 @@ def _models_by_holdout(page: Page, experiment: str, scores: pd.DataFrame) -> Non
 
 def _paired(page: Page, experiment: str, differences: pd.DataFrame) -> None:
     differences = differences.replace("", None)
-    if 0 < len(differences) and experiment != "cumulative":
+    if len(differences) and experiment != "cumulative":
         drawn = (
             differences
             if len(differences) <= MOST_BARS
@@ -167,5 +167,5 @@ def _paired(page: Page, experiment: str, differences: pd.DataFrame) -> None:
             )
     page.table(
         shown(differences, list(differences)[1:]),
-        "Paired differences, from differences.csv. The interval comes from resampling wells, with seeds averaged.",
+        "Paired differences, from differences.csv. Seeds are averaged, and wells are resampled.",
     )

@@ -117,7 +117,7 @@ def confusion(counts: pd.DataFrame, title: str, size: int = 420) -> Canvas:
     """Coloured by each row's shares, and numbered by counts."""
     shares = counts.div(counts.sum(axis=1), axis=0).rename_axis(index="true", columns="predicted")
     texts = counts.map(lambda n: "" if not n else str(n) if n < 10_000 else f"{n / 1000:.0f}k").to_numpy()
-    canvas = heatmap(shares, SHARE_OF_ROW, texts, (size, size))
+    canvas = heatmap(shares, SHARE_OF_ROW, texts, (size, size), side=40 if len(counts) < 6 else SIDE)
     canvas.title(title)
     return canvas
 
@@ -136,7 +136,7 @@ def plate_maps(wells: pd.DataFrame, values: pd.Series, ramp: Ramp, tips: pd.Seri
     if placed["value"].isna().all():
         return None
     plates = list(placed.groupby(PLATE, observed=True))
-    width = 384 if len(plates) <= 2 else 288 if len(plates) <= 9 else 216 if len(plates) <= 24 else 144
+    width = 384 if len(plates) <= 2 else 288 if len(plates) == 3 else 216 if len(plates) <= 24 else 144
     several_lines, maps = placed["cell_line"].nunique() > 1, []
     needed = (int(row.max()) + 1, int(column.max()) + 1)
     shape = next((known for known in PLATE_SHAPES if known[0] >= needed[0] and known[1] >= needed[1]), needed)

@@ -18,7 +18,7 @@ from moa_lightning.report.pictures import Picture
 
 TEMPLATES = Path(__file__).with_name("templates")
 FIRST_ROWS = 12  # of a table, until the reader asks for more
-MOST_CHARACTERS = 2_500_000  # of one table: 40,000 rows of calls
+MOST_BYTES = 3_500_000  # of one table: about 40,000 rows of calls
 
 
 @dataclass
@@ -65,10 +65,10 @@ class Page:
             return
         table = table.dropna(axis=1, how="all")
         rows, size = [], 0
-        for row in zip(
-            *(_texts(column[: MOST_CHARACTERS // 20]) for _, column in table.items()), strict=True
-        ):
-            if (size := size + sum(map(len, row)) + 3 * len(row)) > MOST_CHARACTERS:
+        for row in zip(*(_texts(column[: MOST_BYTES // 20]) for _, column in table.items()), strict=True):
+            text = "".join(row)
+            size += len(text.encode()) + 3 * len(row) + 5 * sum(map(text.count, "<>&'"))  # as escaped
+            if size > MOST_BYTES:
                 break
             rows.append(row)
         if len(rows) < len(table):

@@ -96,14 +96,14 @@ def _findings(page: Page, summary: dict[str, Any]) -> None:
             )
         rules = summary["rules"]
         page.findings.append(
-            f"This rests on {extent}, of which {summary['n_control_wells']:,} are controls. Active means q up to "
-            f"{rules['fdr']:g}; toxic means under {rules['toxic_below']:.0%} of the controls' cells. Each cell line "
-            "is counted apart."
+            f"This rests on {extent}, of which {summary['n_control_wells']:,} are controls. Active means "
+            f"q up to {rules['fdr']:g}; toxic means under {rules['toxic_below']:.0%} of the controls' cells. "
+            "Each cell line is counted apart."
         )
         if summary["new_cell_lines"]:
             page.warnings.append(
-                f"The model was not trained on {listing(summary['new_cell_lines'], 6)}. On a new cell line, classes "
-                "are less often right and probabilities are too sure."
+                f"The model was not trained on {listing(summary['new_cell_lines'], 6)}. On a new cell line, "
+                "classes are less often right and probabilities are too sure."
             )
         if not summary["calibrated"]:
             page.findings.append("The probabilities are not calibrated: take them as a ranking.")
@@ -184,7 +184,7 @@ def _dose_response(page: Page, outputs: Outputs, wells: pd.DataFrame) -> None:
                 np.log10(medians["concentration"]),
                 medians["concentration"].iloc[[0, len(medians) // 2, -1]],
             )
-            x = Scale(doses, 125, pad=0.08).marked({np.log10(dose): number(dose) for dose in ends})
+            x = Scale(doses, 130, pad=0.08).marked({np.log10(dose): number(dose) for dose in ends})
             plots.append(
                 axes := Axes(x, y, f"{compound} · {line}" if series["cell_line"].nunique() > 1 else compound)
             )
@@ -193,7 +193,7 @@ def _dose_response(page: Page, outputs: Outputs, wells: pd.DataFrame) -> None:
             axes.curve(doses, medians[measure], Mark(GREY))
             for call, rows in medians.groupby("call"):
                 axes.points(doses[rows.index], rows[measure], legend.get(call, Mark(MUTED)), 9, rows["call"])
-        (canvas := panels(plots, width=930, gap=6)).legend(legend)
+        (canvas := panels(plots, width=1000, gap=8)).legend(legend)
         page.figure(f"dose_{measure}", canvas, f"{caption} Concentration runs across, on a log scale.")
 
 

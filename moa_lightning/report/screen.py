@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from moa_lightning.errors import listing
 from moa_lightning.files import read_json
 from moa_lightning.report import screen_classes
 from moa_lightning.report.charts import Axes, Scale, bars, scatter
@@ -69,7 +70,7 @@ def _hits(page: Page, outputs: Outputs, wells: pd.DataFrame, design: dict[str, A
     page.figure("distances", axes, "Each well's distance from the reference. Toxic wells have none.")
     if hits["hit"].any():
         best = hits[hits["hit"]].head(15).rename(columns={name: "name", "effect": "value"})
-        page.figure("strongest", bars(best, "effect"), "The strongest hits.")
+        page.figure("strongest", bars(best, "effect"), "The surest hits, in order of q.")
     tested = hits.dropna(subset=["effect", "q"])
     if len(tested):
         surprise = -np.log10(tested["q"].clip(1e-300)).rename("−log10 q")
@@ -186,9 +187,8 @@ def _enrichment(page: Page, outputs: Outputs, fdr: float) -> None:
         )
     else:
         page.text(f"No gene set is enriched in any cluster at q below {fdr:g}.")
-    table = table.head(1000).drop(columns=["background", "p"])
+    table = table.head(1000).drop(columns=["background", "p"]).astype({"fold": float})
     page.table(table.assign(genes=table["genes"].str.replace("|", ", ")), "The best rows of enrichment.csv.")
-    unmatched = outputs.table("unmatched.csv")
-    page.table(
-        unmatched.head(5000), f"{len(unmatched):,} names are in no gene set. Old symbols need aliases=."
-    )
+    if len(unmatched := outputs.table("unmatched.csv")):
+        names = listing(unmatched[outputs.perturbation], 20)
+        page.text(f"In no gene set, and listed in unmatched.csv: {names}. Old symbols need aliases=.")

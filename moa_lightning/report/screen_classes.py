@@ -24,8 +24,8 @@ def classifier(page: Page, outputs: Outputs, facts: dict[str, Any] | None) -> No
         "Classifier",
         f"The classes, with their numbers of wells: {wells}."
         + (
-            " They were proposed from this screen's own clusters, so the score shows that they can be told apart, "
-            "and not that they are right."
+            " They were proposed from this screen's own clusters, so the score shows that they can be "
+            "told apart, and not that they are right."
             if facts["classes_from"] == "enrichment"
             else ""
         ),
@@ -94,7 +94,7 @@ def _hit_lists(page: Page, lists: pd.DataFrame) -> None:
     for label, rows in list(lists.dropna(subset="known").groupby("class", sort=False))[:MOST_CLASSES]:
         names = rows["cutoff"].map("p < {:g}".format)
         sides = [
-            pd.DataFrame({"name": names, "series": series, "value": rows[f"known_share{suffix}"].fillna(0)})
+            pd.DataFrame({"name": names, "series": series, "value": rows[f"known_share{suffix}"]})
             for suffix, series in LISTS.items()
         ]
         colours = dict(zip(LISTS.values(), (BLUE, GREY), strict=True))

@@ -98,12 +98,12 @@ def _scores(page: Page, metrics: dict[str, Any]) -> None:
 def _mistakes(page: Page, tables: dict[str, pd.DataFrame], classes: list[str]) -> None:
     if (main := main_level(tables)) is None:
         return
-    counts = {level: confusion_counts(table, classes) for level, table in tables.items()}
-    for level in dict.fromkeys([main, next(iter(tables))]):
+    counts = {level: confusion_counts(tables[level], classes) for level in [main, next(iter(tables))]}
+    for level in counts:
         canvas = confusion(counts[level], f"{level.capitalize()}s")
         canvas.colour_bar(SHARE_OF_ROW)
         page.figure(f"confusion_{level}", canvas, f"How the test {level}s of each class were called.")
-        if level == main:
+        if level == main:  # which stands beside the scores
             page.section("Classes")
     table = counts[main][counts[main].sum(axis=1) > 0]
     wrong = table.mask(table.index.to_numpy()[:, None] == table.columns.to_numpy(), 0)
@@ -181,8 +181,8 @@ def _split(page: Page, outputs: Outputs, metrics: dict[str, Any], tested: pd.Dat
         page.warnings += confounding_warnings(links)
         page.table(
             links,
-            f"How closely class follows place, from 0 to 1, in {len(wells):,} wells: those tested and a sample "
-            "of the others.",
+            f"How closely class follows place, from 0 to 1, in {len(wells):,} wells: those tested and a "
+            "sample of the others.",
         )
         plates = wells["plate"].where(wells.groupby("plate")["cell_line"].transform("nunique") == 1)
         plates = plates.fillna(wells["cell_line"] + " · " + wells["plate"])
@@ -198,8 +198,6 @@ def _split(page: Page, outputs: Outputs, metrics: dict[str, Any], tested: pd.Dat
         outputs.table("inactive.csv"), "Doses that look like the controls, and were left out of training."
     )
     if names := metrics["one_compound_classes"]:
-        page.text(
-            f"Classes with one {outputs.perturbation}, which cannot be told from it: {listing(names, 12)}."
-        )
+        page.text(f"Classes with one {outputs.perturbation} each: {listing(names, 12)}.")
     if names := metrics["several_classes"]:
         page.text(f"With several classes, and so treated as unlabelled: {listing(names, 12)}.")

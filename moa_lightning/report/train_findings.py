@@ -16,8 +16,8 @@ CLUES = {
 EXPERIMENTS = {
     "within_cellline": (
         "within {}",
-        "The model was trained and tested on the same cell line and the same compounds, so the score does not "
-        "tell how it would do on new ones.",
+        "The model was trained and tested on the same cell line and the same compounds, so the score does "
+        "not tell how it would do on new ones.",
     ),
     "loco_cellline": (
         "on the unseen cell line {}",
@@ -46,8 +46,8 @@ EXPERIMENTS = {
     ),
     "final": (
         "trained on everything",
-        "Nothing was held out for a test. The scores come from validation wells of the same screen, which also "
-        "guided the training, so expect less on new data.",
+        "Nothing was held out for a test. The scores come from validation wells of the same screen, which "
+        "also guided the training, so expect less on new data.",
     ),
 }
 SAW = {
@@ -117,8 +117,8 @@ def _scores(page: Page, metrics: dict[str, Any]) -> None:
         if level in levels:
             page.numbers[BASELINES[name]] = f"{levels[level]['balanced_accuracy']:.2f}"
     page.warnings += [
-        f"{CLUES[name]} {value:.2f}, against the model's {balanced:.2f}. This test cannot show that the model "
-        "has learnt the cells' appearance."
+        f"{CLUES[name]} {value:.2f}, against the model's {balanced:.2f}. This test cannot show that the "
+        "model has learnt the cells' appearance."
         for name, value in rivals(metrics).items()
     ]
     page.numbers[f"{side} {level}s"] = f"{score['n']:,}"
