@@ -67,8 +67,8 @@ def _noise_ceiling(image: np.ndarray) -> float:
     """How high noise alone can rise above the background, judged by the field's quietest pixels."""
     top = max(0, len(image) // 2 - 128)
     smooth = blur(image[top : top + 256].astype(np.float32), 1.0)
-    ripple = np.abs(smooth - blur(smooth, 2.0))[::2, ::2]
-    return 12 * float(np.quantile(ripple, 0.1)) / 0.126  # a normal variable's tenth percentile, in size
+    ripple = np.sort(np.abs(smooth - blur(smooth, 2.0))[::2, ::2], axis=None)
+    return 12 * float(ripple[len(ripple) // 10]) / 0.126  # a normal variable's tenth percentile, in size
 
 
 def _typical_radius(image: np.ndarray, noise: float) -> float:
@@ -148,12 +148,13 @@ def _above_background(image: np.ndarray, reach: float) -> np.ndarray:
 
 def _threshold(signal: np.ndarray) -> float:
     """Otsu's, on compressed values. A few very bright specks would otherwise be the whole upper class."""
-    values = signal.ravel()[:: max(1, signal.size // 40_000) | 1]
-    clear = values[values > 8 * np.median(values)]
-    top = min(values.max(), 3 * np.quantile(clear, 0.9) if len(clear) else np.inf)
+    values = np.sort(signal.ravel()[:: max(1, signal.size // 40_000) | 1])  # quicker than two quantiles
+    clear = values[np.searchsorted(values, 8 * values[len(values) // 2], side="right") :]
+    top = min(values[-1], 3 * clear[len(clear) * 9 // 10] if len(clear) else np.inf)
     if top <= 0:
         return float(signal.max()) / 2
-    levels = (np.minimum(values / top, 1) ** 0.75 * 255).astype(np.uint8)
+    roots = np.sqrt(np.minimum(values / top, 1))
+    levels = (roots * np.sqrt(roots) * 255).astype(np.uint8)  # the power 0.75
     level = cv2.threshold(levels, 0, 255, cv2.THRESH_OTSU)[0]
     return float(top * ((level + 1) / 255) ** (1 / 0.75))
 

@@ -18,6 +18,7 @@ from moa_lightning.errors import UserError
 
 blosc.use_threads = False  # its thread pool is global, and does not survive a fork
 
+WORTH_COMPRESSING = 2 / 3  # of the raw size
 READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)  # Windows would read text
 INDEX_DTYPE = np.dtype("<u8")  # (offset, length) for each cell of a shard
 
@@ -52,7 +53,10 @@ def shard_path(plate_folder: Path, number: int) -> str:
 
 
 def encode_crop(crop: np.ndarray) -> bytes:
-    return blosc.compress(np.ascontiguousarray(crop), b"lz4", 5, blosc.BITSHUFFLE)
+    """Decompressing doubles the cost of every read, so a crop that would shrink little is framed as it is."""
+    crop = np.ascontiguousarray(crop)
+    frame = blosc.compress(crop, b"lz4", 5, blosc.BITSHUFFLE)
+    return frame if len(frame) < WORTH_COMPRESSING * crop.nbytes else blosc.compress(crop, b"lz4", 0)
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,18 @@ def test_crops_read_back_as_written_here_and_in_plain_zarr(tmp_path, channels, d
     np.testing.assert_array_equal(plate["crops"][-8:], written[-8:])
 
 
+def test_compressed_and_plain_crops_share_a_shard(tmp_path):
+    store = Store.create(tmp_path / "s.zarr", Geometry(("DNA",), (64, 64), "uint16"))
+    noise = np.random.default_rng(0).integers(2**16, size=(1, 64, 64), dtype="uint16")
+    written = np.stack([noise, noise % 16, noise // 4])
+    with store.add_plate("", "P1", "source") as writer:
+        writer.append(written, pd.DataFrame({"well": ["A01"] * 3}))
+    index_bytes = 16 * store.geometry.cells_per_shard
+    assert 2.2 < (store.plates()[0].shard_bytes[0] - index_bytes) / noise.nbytes < 2.4
+    np.testing.assert_array_equal(read_stores([store])[1].read(np.arange(3)), written)
+    np.testing.assert_array_equal(zarr.open_array(store.plates()[0].folder / "crops")[:], written)
+
+
 def test_plates_added_later_may_have_other_columns(store):
     first = add(store, "P1", 3, dose=1.0)
     second = add(Store.create(store.path, GEOMETRY), "P2", 2, dose="high", note="new")
