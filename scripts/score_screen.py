@@ -124,6 +124,8 @@ def main() -> None:
         show("Simulated, with planted pathways", [planted(10 + seed) for seed in seeds])
     if "null" in options.parts:
         show("Simulated, with no effects", [no_effects()])
+        side_effects = no_effects(genes=368, reagents=3, off_target=0.5)
+        show("Simulated, with three siRNAs a gene that have only side effects", [side_effects])
         show(
             "Simulated, with no effects and heavy-tailed noise (t, 4 degrees of freedom)",
             [no_effects(tails=4)],

@@ -100,9 +100,7 @@ def explore(wells: Screen, settings: Settings | None = None) -> Exploration:
         if is_treated(line.wells).any():
             reagents = hits.judge_reagents(line.wells, tested, line.choice, inactive)
             by_reagent.append(reagents.table)
-            by_treatment.append(
-                hits.judge_treatments(line.wells, reagents, own_space[inactive], line.choice).table
-            )
+            by_treatment.append(hits.judge_treatments(line.wells, reagents, own_space[inactive], line.choice))
 
     def called(tables: list[pd.DataFrame]) -> pd.DataFrame:
         return hits.call_hits(pd.concat(tables, ignore_index=True), settings.fdr, settings.min_effect)

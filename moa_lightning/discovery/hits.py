@@ -74,15 +74,23 @@ def judge_reagents(wells: Screen, tested: Tested, choice: Choice, inactive: np.n
     error = 1.57 / (np.bincount(plate, inactive)[plate] + 1.57)
     beside = group_codes(pd.DataFrame({"reagent": reagent, "plate": plate}), ["reagent", "plate"])
     extra = np.minimum(error, 0.35) * (np.bincount(beside)[beside] - 1)
-    return _combine(tested, treated, keys, shared, extra[treated], tested.profiles[inactive], choice)
+    return _combine(
+        tested, treated, keys, shared, extra[treated], tested.profiles[inactive], choice.with_hits
+    )
 
 
-def judge_treatments(wells: Screen, reagents: Tested, noise: np.ndarray, choice: Choice) -> Tested:
+def judge_treatments(wells: Screen, reagents: Tested, noise: np.ndarray, choice: Choice) -> pd.DataFrame:
     """`noise` is the inactive wells' profiles."""
-    everything = np.ones(len(reagents.table), bool)
+    everything, keys = np.ones(len(reagents.table), bool), wells.design.treatment
+    standard = (reagents.profiles / np.sqrt(reagents.variance)[:, None]).astype(np.float32)
     if choice.with_hits and reagents.library.sum() >= FEWEST_REAGENTS:
-        noise = (reagents.profiles / np.sqrt(reagents.variance)[:, None])[reagents.library]
-    return _combine(reagents, everything, wells.design.treatment, 0.0, 0.0, noise, choice)
+        noise = standard[reagents.library]
+    combined = _combine(reagents, everything, keys, 0.0, 0.0, noise, refit=False)
+    table, several = combined.table, combined.table["members"].to_numpy() > 1
+    if choice.with_hits and (several & combined.library).sum() >= FEWEST_REAGENTS:
+        p = members.p_of_agreement(standard, group_codes(reagents.table, keys), several & combined.library)
+        table = table.assign(p=np.where(several, p, table["p"]))
+    return table
 
 
 def call_hits(table: pd.DataFrame, fdr: float, min_effect: float) -> pd.DataFrame:
@@ -115,9 +123,12 @@ def _combine(
     shared: float,
     extra: np.ndarray | float,
     noise: np.ndarray,
-    choice: Choice,
+    refit: bool,
 ) -> Tested:
-    """Averages profiles, so that members which point different ways cancel."""
+    """Averages profiles, so that members which point different ways cancel.
+
+    With `refit`, a large library is its own null at this level too; otherwise the members' null serves.
+    """
     names, profiles, own = parts.table[rows], parts.profiles[rows], parts.variance[rows]
     codes = group_codes(names, keys)
     n, first = np.bincount(codes), members.first_rows(codes)
@@ -125,7 +136,7 @@ def _combine(
     variance = group_means(own * (1 + shared * (n[codes] - 1)) + extra, codes) / n
     squared, library = (means.astype(float) ** 2).sum(1), parts.library[rows][first]
     null, tested, several = parts.null, squared / variance, library & (n > 1)
-    if choice.with_hits and several.sum() >= FEWEST_REAGENTS:
+    if refit and several.sum() >= FEWEST_REAGENTS:
         tempered = members.tempered(profiles, own, codes)
         tested = (group_means(tempered, codes) ** 2).sum(1) / variance
         chance = (members.by_chance(tempered, codes) / variance)[several]

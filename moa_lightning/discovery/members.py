@@ -13,6 +13,8 @@ from moa_lightning.features.normalise import MAD_TO_SD
 from moa_lightning.features.reference import rows_by_group
 
 AGREES = 1.645  # standard deviations: one-sided p < 0.05
+DRAWS = 40_000  # random groups
+TAIL = 100  # of them, the most extreme: beyond these, p falls as the power that they show
 
 
 def sum_of_others(profiles: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -41,10 +43,9 @@ def p_without_strongest(
 def tempered(profiles: np.ndarray, variance: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """With each group's strongest member cut to the length of the next, so that it cannot carry the group."""
     strength = (profiles**2).sum(1) / variance + 1e-12
-    rest = strength.copy()
-    rest[_strongest(strength, codes)] = np.nan
-    second = pd.Series(rest).groupby(codes).transform("max").to_numpy()
-    return profiles * np.sqrt(np.fmin(second / strength, 1)).astype(np.float32)[:, None]
+    n = np.bincount(codes)
+    second = strength[np.lexsort([strength, codes])][np.cumsum(n) - np.minimum(n, 2)][codes]
+    return profiles * np.sqrt(np.minimum(second / strength, 1)).astype(np.float32)[:, None]
 
 
 def by_chance(profiles: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -56,6 +57,30 @@ def by_chance(profiles: np.ndarray, codes: np.ndarray) -> np.ndarray:
     top = profiles[_strongest((profiles**2).sum(1), codes)]
     plain, turned = ((own**2).sum(1) for own in (means, means - 2 * top / np.bincount(codes)[:, None]))
     return turned * ((turned > plain) & (np.bincount(codes) > 1))
+
+
+def p_of_agreement(profiles: np.ndarray, codes: np.ndarray, library: np.ndarray) -> np.ndarray:
+    """For each group, how often members of the `library` groups, dealt out at random, agree as strongly.
+
+    Side effects of reagents are as large as real ones. Only their agreement speaks for the gene.
+    """
+    random, found, kept = np.random.default_rng(0), _agreement(profiles, codes), library
+    for draws in (DRAWS // 8, DRAWS // 8, DRAWS):
+        pool, own = profiles[kept[codes]], pd.factorize(codes[kept[codes]])[0]
+        dealt = np.sort(
+            np.concatenate(
+                [_agreement(random.permutation(pool), own) for _ in range(1 + draws // kept.sum())]
+            )
+        )
+        # A gene's reagents often share a place on their plates, and so agree a little for no reason.
+        excess = found - max(0, np.median(found[kept]) - np.median(dealt))
+        p = (len(dealt) - np.searchsorted(dealt, excess) + 1) / (len(dealt) + 1)
+        kept = library & (p > 0.01)  # else the members of real hits would meet again, and hide them
+        if kept.sum() < library.sum() / 2:
+            kept = library
+    start = max(dealt[-TAIL], 1e-9)
+    power = 1 / (np.log(np.maximum(dealt[-TAIL:] / start, 1)).mean() + 1e-3)
+    return np.where(excess > start, TAIL / len(dealt) * (start / np.maximum(excess, start)) ** power, p)
 
 
 def correlation(profiles: np.ndarray, codes: np.ndarray) -> float:
@@ -70,6 +95,13 @@ def correlation(profiles: np.ndarray, codes: np.ndarray) -> float:
 
 def first_rows(codes: np.ndarray) -> np.ndarray:
     return np.unique(codes, return_index=True)[1]
+
+
+def _agreement(profiles: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The sum of the products of each group's pairs, over the root of their number."""
+    profiles, n = tempered(profiles, np.ones(len(codes)), codes), np.bincount(codes)
+    pairs = (group_means(profiles, codes) ** 2).sum(1) * n**2 - np.bincount(codes, (profiles**2).sum(1))
+    return pairs / np.sqrt(np.maximum(n * (n - 1), 1))
 
 
 def _strongest(strength: np.ndarray, codes: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from moa_lightning.discovery.layout import reagent_columns
 from moa_lightning.evaluation.voting import group_means
 from moa_lightning.features.normalise import spread
 from moa_lightning.screen.screen import Screen, group_codes
@@ -44,15 +45,35 @@ def position_effects(centred: np.ndarray, wells: Screen, voters: np.ndarray) -> 
             ),
         }
     )
-    left = np.nan_to_num(centred)
-    effects = {name: np.zeros_like(left) for name in ["edge", "row", "column", "well"]}
+    raw = np.nan_to_num(centred)
+    left, effects = raw.copy(), {name: np.zeros_like(raw) for name in ["edge", "row", "column", "well"]}
     for place in PLACES:
         if "plate" in place and places["plate"].max() == 0:
             continue
-        effect = _effect(left, group_codes(places, place), group_codes(places, [*place, "voter"]), voters)
+        where = group_codes(places, place), group_codes(places, [*place, "voter"]), voters
+        effect = _effect(left, *where)
+        if "plate" in place and effect.any():
+            # Libraries are often laid out by gene family. What recurs on replicate plates is left alone.
+            effect -= _common([effect, _effect(_on_other_plates(left, wells), *where), _effect(raw, *where)])
         effects["well" if place == ["row", "column"] else place[-1]] += effect
         left -= effect
     return effects
+
+
+def _on_other_plates(values: np.ndarray, wells: Screen) -> np.ndarray:
+    """For each well, the mean of its replicates on other plates; 0 if it has none."""
+    keys, counted = reagent_columns(wells.design), np.column_stack([values, np.ones(len(values), np.float32)])
+    everywhere, here = (
+        (group_means(counted, codes) * np.bincount(codes)[:, None]).astype(np.float32)[codes]
+        for codes in (group_codes(wells.metadata, own) for own in (keys, [*keys, "plate"]))
+    )
+    others = everywhere - here
+    return others[:, :-1] / np.maximum(others[:, -1:], 1)
+
+
+def _common(effects: list[np.ndarray]) -> np.ndarray:
+    """The smallest where all have one sign, and 0 elsewhere."""
+    return np.minimum.reduce(effects).clip(min=0) + np.maximum.reduce(effects).clip(max=0)
 
 
 def _effect(values: np.ndarray, place: np.ndarray, ballot: np.ndarray, voters: np.ndarray) -> np.ndarray:

@@ -107,7 +107,10 @@ def _sentences(summary: dict[str, Any]) -> list[str]:
         where = f" in {line}" if len(summary["references"]) > 1 else ""
         lines.append(f"Wells{where} were compared with {REFERENCES[choice['name']]}. {choice['reason']}")
     if places := [name for name, size in found["position_effects"].items() if size >= NOTABLE]:
-        lines.append(f"Effects of position were found and corrected: {listing(places)}.")
+        lines.append(
+            f"Effects of position were found and corrected: {listing(places)}. If your rows or columns were "
+            "filled by pathway, compare with correct_position=false."
+        )
     for best in (summary["annotate"] or {}).get("best_terms", []):
         lines.append(f"Cluster {best['cluster']} is enriched for {best['term']} (q = {best['q']:.1g}).")
     if (model := summary["classify"]) and (test := model["test"].get(model["level"])):

@@ -124,6 +124,16 @@ def test_a_row_that_was_dispensed_wrongly_is_reported_and_makes_no_hits(quiet, m
     assert (found.plates["row_effect"] > 3 * found.plates["column_effect"]).all()
 
 
+def test_a_row_of_related_genes_recurs_on_its_replicate_and_a_fault_does_not(quiet, moved):
+    wells = quiet(edge=0, genes=4 * 368).wells()
+    row, plate = well_position(wells.metadata["well"])[0], wells.metadata["plate"]
+    family = (row == 6) & plate.isin(["P001", "P002"]) & ~wells.is_control
+    found = explore(moved(moved(wells, family, 8 * ZIGZAG), (row == 9) & (plate == "P003"), 8, slice(6, 12)))
+    related = set(wells.metadata["gene"][family])
+    assert related <= hits(found) and len(hits(found) - related) <= 3
+    assert found.wells["hit"][(row == 9) & (plate == "P003")].sum() <= 1
+
+
 def test_a_dose_series_along_a_row_is_not_taken_for_a_row_effect(quiet, moved):
     wells = quiet(edge=0).wells()
     row, column = well_position(wells.metadata["well"])
