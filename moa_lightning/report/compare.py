@@ -13,9 +13,8 @@ from moa_lightning.report import paper_figures
 from moa_lightning.report.charts import bars
 from moa_lightning.report.colours import Ramp
 from moa_lightning.report.heatmaps import heatmap
-from moa_lightning.report.outputs import shown
 from moa_lightning.report.page import Page, counted
-from moa_lightning.report.paired import EVERY_LINE, difference_table, score_table
+from moa_lightning.report.paired import POOLED, difference_table, score_table
 from moa_lightning.report.runs import Trial, find_trials
 from moa_lightning.report.train_findings import rivals
 from moa_lightning.training.splits import HOLDS_OUT
@@ -31,7 +30,7 @@ TITLES = {
     "nscb": "By the nearest other compound and batch",
 }
 BALANCED = Ramp("balanced accuracy")
-MOST_BARS = 40
+MOST_BARS, MOST_SQUARES = 40, 28
 
 
 @dataclass(frozen=True)
@@ -94,23 +93,14 @@ def _warnings(trials: list[Trial], scores: pd.DataFrame) -> list[str]:
     return warnings
 
 
-def _means(scores: pd.DataFrame) -> pd.DataFrame:
-    """Models down and held-out lines across, each the mean over seeds."""
-    return scores.pivot_table("balanced_accuracy", "model", "holdout")
-
-
 def _finding(experiment: str, scores: pd.DataFrame, differences: pd.DataFrame) -> str:
-    means = _means(scores)
-    shared = means.dropna(axis=1)
+    """Models are ranked by the tests that all of them took."""
+    shared = scores.pivot_table("balanced_accuracy", "model", ["holdout", "added_lines"]).dropna(axis=1)
     opening = f"{TITLES[experiment]}, "
     if shared.empty:
-        return opening + "no held-out set was tested with every model, so they are not ranked."
-    ranked = shared.mean(axis=1).sort_values(ascending=False)
-    where = (
-        f"the mean of {shared.shape[1]} held-out sets"
-        if shared.shape[1] > 1
-        else f"holdout {shared.columns[0]}"
-    )
+        return opening + "no test was taken by every model, so they are not ranked."
+    ranked, tests = shared.mean(axis=1).sort_values(ascending=False), shared.shape[1]
+    where = f"the mean of {tests} tests" if tests > 1 else f"holdout={shared.columns[0][0]}"
     text = f"{opening}{ranked.index[0]} has a balanced accuracy of {ranked.iloc[0]:.2f} ({where})"
     if len(ranked) == 1:
         return text + "."
@@ -138,34 +128,33 @@ def _models_by_holdout(page: Page, experiment: str, scores: pd.DataFrame) -> Non
         scores = scores.assign(
             model=(scores["model"] + " + " + scores["added_lines"]).str.removesuffix(" + ")
         )
-    means = _means(scores).rename_axis(index=None, columns="held out")
-    if means.size > 1 and len(means) <= MOST_BARS:
+    seeds = scores.groupby(["model", "holdout"])["balanced_accuracy"].agg(["mean", "std", "size"])
+    means = seeds["mean"].unstack().rename_axis(index=None, columns="held out")
+    measure = f"Balanced accuracy of {scores['level'].iloc[0]}s"
+    if drawn := means.size > 1 and max(means.shape) <= MOST_SQUARES:
         texts = means.map(lambda score: "" if np.isnan(score) else f"{score:.2f}").to_numpy()
-        (canvas := heatmap(means, BALANCED, texts, size=(760, 1200), side=40)).colour_bar(BALANCED)
-        page.figure(
-            f"{experiment}_scores",
-            canvas,
-            f"Balanced accuracy of {scores['level'].iloc[0]}s, as the mean over seeds.",
+        (canvas := heatmap(means, BALANCED, texts, size=(900, 900), side=40)).colour_bar(BALANCED)
+        page.figure(f"{experiment}_scores", canvas, f"{measure}, as the mean over seeds.")
+    if seeds["size"].max() > 1 or not drawn:
+        spread = seeds["std"].map(" ± {:.3f}".format) + seeds["size"].map(" ({})".format)
+        texts = seeds["mean"].map("{:.3f}".format) + spread.where(seeds["size"] > 1, "")
+        page.table(
+            texts.unstack().reset_index(allow_duplicates=True),
+            f"{measure}. With several seeds: mean ± standard deviation (seeds).",
         )
 
 
 def _paired(page: Page, experiment: str, differences: pd.DataFrame) -> None:
-    differences = differences.replace("", None)
-    if len(differences) and experiment != "cumulative":
-        drawn = (
-            differences
-            if len(differences) <= MOST_BARS
-            else differences[differences["holdout"] == EVERY_LINE]
+    drawn = differences if len(differences) <= MOST_BARS else differences[differences["holdout"] == POOLED]
+    if len(drawn) and experiment != "cumulative":
+        pairs = drawn["model"] + " − " + drawn["against"]
+        drawn = drawn.assign(series=pairs, name=drawn["holdout"], value=drawn["difference"])
+        page.figure(
+            f"{experiment}_differences",
+            bars(drawn, pairs.iloc[0] if pairs.nunique() == 1 else "difference"),
+            "Paired differences in balanced accuracy on shared test wells, with 95% intervals.",
         )
-        drawn = drawn.assign(series=drawn["model"] + " − " + drawn["against"])
-        drawn = drawn.rename(columns={"holdout": "name", "difference": "value"})
-        if len(drawn):
-            page.figure(
-                f"{experiment}_differences",
-                bars(drawn, "difference in balanced accuracy"),
-                "Paired differences on shared test wells, with 95% intervals.",
-            )
     page.table(
-        shown(differences, list(differences)[1:]),
+        differences.drop(columns="experiment").replace("", None),
         "Paired differences, from differences.csv. Seeds are averaged, and wells are resampled.",
     )

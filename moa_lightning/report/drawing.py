@@ -9,7 +9,6 @@ from moa_lightning.files import read_json
 from moa_lightning.report.predict import predict_page
 from moa_lightning.report.prepare import prepare_page
 from moa_lightning.report.screen import screen_page
-from moa_lightning.report.train import train_page
 from moa_lightning.screen.design import Design
 from moa_lightning.screen.store import is_store
 
@@ -25,6 +24,8 @@ def write_report(folder: Path | str, design: Design | None = None) -> Path:
         with FileLock(folder / ".lock-report"):
             return prepare_page(folder, design or Design()).write(folder)
     if (folder / "metrics.json").is_file():
+        from moa_lightning.report.train import train_page  # with scikit-learn, which moa-prepare can spare
+
         return train_page(folder).write(folder)
     if (folder / "summary.json").is_file():
         is_screen = read_json(folder / "summary.json").get("command") == "screen"

@@ -153,7 +153,7 @@ def plate_maps(wells: pd.DataFrame, values: pd.Series, ramp: Ramp, tips: pd.Seri
             width,
             side * shape[0],
             ramp(grid, EMPTY_WELL),
-            named.ravel() if len(placed) <= MOST_TIPS else (),
+            list(named.flat) if len(placed) <= MOST_TIPS else (),
         )
         step = int(np.ceil(11 / side))
         for place in range(0, shape[0] if width > 144 else 0, step):

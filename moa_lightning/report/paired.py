@@ -10,7 +10,7 @@ import pandas as pd
 from moa_lightning.evaluation.metrics import RESAMPLES
 from moa_lightning.report.runs import Trial
 
-EVERY_LINE = "all lines"
+POOLED = "pooled"
 MOST_PAIRED = 6  # models; with more, each is compared with the best alone
 COLUMNS = ["experiment", "added_lines", "holdout", "model", "against", "shared", "difference", "low", "high"]
 
@@ -64,7 +64,7 @@ def _rightness(trials: list[Trial]) -> pd.Series:
 def _differences(ours: pd.Series, theirs: pd.Series) -> Iterator[dict[str, Any]]:
     gains = (ours - theirs).dropna().rename("gain").reset_index()
     parts = list(gains.groupby("holdout"))
-    for holdout, own in [*([(EVERY_LINE, gains)] if len(parts) > 1 else []), *parts]:
+    for holdout, own in [*([(POOLED, gains)] if len(parts) > 1 else []), *parts]:
         difference, low, high = paired_difference(own["gain"].to_numpy(), pd.factorize(own["label"])[0])
         yield {"holdout": holdout, "shared": len(own), "difference": difference, "low": low, "high": high}
 

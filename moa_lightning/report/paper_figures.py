@@ -10,10 +10,10 @@ from moa_lightning.report.page import Page
 from moa_lightning.report.runs import Trial
 
 MATRICES = {
-    "within_cellline": ("figure_2", "As the paper's figure 2: trained and tested on the same line."),
+    "within_cellline": ("figure_2", "As figure 2 of Warchal et al.: trained and tested on the same line."),
     "loco_cellline": (
         "figure_3",
-        "As the paper's figure 3: trained on the other lines, and tested on the one named.",
+        "As figure 3 of Warchal et al.: tested on the line named, which training never saw.",
     ),
     "transfer": ("transfer", "After tuning on a few wells of the line named."),
 }
@@ -79,5 +79,5 @@ def _added_lines(page: Page, scores: pd.DataFrame) -> None:
     page.figure(
         "figure_4",
         panels(plots, width=1100),
-        "As the paper's figure 4. A dot is one choice of added lines with one seed; boxes are quartiles.",
+        "As figure 4 of Warchal et al. A dot is one choice of added lines and seed; boxes are quartiles.",
     )

@@ -11,6 +11,7 @@ from moa_lightning.report.colours import rgb
 
 # The nuclear channel takes the first. Green and magenta come next: they differ for every kind of sight.
 TINTS = ["#2d6bff", "#00d050", "#e020c0", "#e0a000", "#00c0d0", "#e04020", "#9060ff", "#a0a0a0"]
+GAMMA = 0.8  # so that dim cells show beside mitotic ones
 TILE = 96  # a crop's width on the page, in pixels
 
 
@@ -30,7 +31,7 @@ class Stains:
     ) -> None:
         steps = [max(1, crop.shape[-1] // 32) for crop in crops]
         some = [crop[:, ::n, ::n].reshape(len(channels), -1) for crop, n in zip(crops, steps, strict=True)]
-        low, high = np.nanquantile(np.hstack(some).astype(np.float32), [0.02, 0.998], axis=1)[..., None, None]
+        low, high = np.nanquantile(np.hstack(some).astype(np.float32), [0.02, 0.996], axis=1)[..., None, None]
         self._low, self._span = low.astype(np.float32), np.where(high > low, high - low, 1).astype(np.float32)
         order = sorted(channels, key=lambda name: name != (nuclei or "DNA"))
         tints = dict(zip(order, TINTS if len(order) > 1 else ["#ffffff"], strict=False))
@@ -39,7 +40,7 @@ class Stains:
         self._tints /= max(1.0, self._tints.sum(axis=0).max() / 400)  # or many channels add up to white
 
     def levels(self, crop: np.ndarray) -> np.ndarray:
-        return np.nan_to_num((crop - self._low) / self._span).clip(0, 1)
+        return np.nan_to_num((crop - self._low) / self._span).clip(0, 1) ** GAMMA
 
     def colour(self, crop: np.ndarray) -> np.ndarray:
         return np.tensordot(self.levels(crop), self._tints, (0, 0)).clip(0, 255).astype(np.uint8)

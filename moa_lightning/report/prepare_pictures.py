@@ -1,6 +1,6 @@
 """The pictures of a store's report: fields, illumination and crops."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,13 @@ from moa_lightning.report.colours import DIVERGING, Ramp
 from moa_lightning.report.page import Page, counted
 from moa_lightning.report.pictures import Stains, strip
 from moa_lightning.screen.crops import Crops, Geometry
-from moa_lightning.screen.design import PLATE, WELL
+from moa_lightning.screen.design import PLATE
 from moa_lightning.screen.store import Plate
 
-SAMPLED_PLATES = 6  # that pictures are taken from
-MOST_TREATMENTS, MOST_CONTROLS, CELLS = 48, 6, 5
+SAMPLED_PLATES = 6  # that fields and illumination are shown from
+TREATMENT = ["treatment", "cell_line"]
+MOST_TREATMENTS, MOST_CONTROLS = 48, 6
+WELLS, CELLS = 3, 5  # of each treatment
 CROP_TILE, FIELD_TILE = 68, 352  # pixels on the page
 GAIN = Ramp("brightness", 0.5, 1.5, DIVERGING)
 
@@ -61,7 +63,8 @@ def _ringed(pixels: np.ndarray, centres: np.ndarray) -> np.ndarray:
     image = Image.fromarray(pixels).resize((2 * FIELD_TILE, max(1, round(zoom * len(pixels)))))
     pen = ImageDraw.Draw(image)
     for y, x in (centres + 0.5) * zoom:
-        pen.ellipse((x - 6, y - 6, x + 6, y + 6), outline="white", width=2)
+        for radius, colour in [(7, "black"), (5, "white")]:
+            pen.ellipse((x - radius, y - radius, x + radius, y + radius), outline=colour, width=2)
     return np.asarray(image)
 
 
@@ -94,29 +97,34 @@ def illumination(page: Page, plates: list[Plate], geometry: Geometry) -> None:
         )
 
 
-def crops(page: Page, plates: list[Plate], geometry: Geometry, wells: pd.DataFrame) -> None:
-    plates, found = _evenly([plate for plate in plates if plate.n_cells], SAMPLED_PLATES), []
-    for position, plate in enumerate(plates):
-        cells = pd.read_parquet(plate.folder / "cells.parquet", columns=["well"]).astype("string")
-        found.append(
-            cells.assign(cell_line=plate.cell_line, plate=plate.name, position=position, row=cells.index)
-        )
-    if not found:
-        return
-    keys = ["treatment", "cell_line"]
-    cells = pd.concat(found).sample(frac=1, random_state=0).groupby(WELL).head(CELLS).merge(wells, on=WELL)
-    treatments = cells.sort_values(["perturbation", "concentration", *keys]).drop_duplicates(keys)
-    controls, others = (
-        list(treatments.loc[rows, keys].itertuples(index=False, name=None))
-        for rows in (treatments["control"], ~treatments["control"])
-    )
-    chosen = _evenly(controls, MOST_CONTROLS)
-    chosen += _evenly(others, MOST_TREATMENTS - len(chosen))
-
+def _random_crops(plates: list[Plate], geometry: Geometry, wells: pd.DataFrame) -> dict[Any, np.ndarray]:
+    """Some cells of these wells, for each treatment, thinned to what the page can show."""
+    position, found = {(plate.cell_line, plate.name): n for n, plate in enumerate(plates)}, []
+    for key, own in wells.groupby(PLATE):
+        names = pd.read_parquet(plates[position[key]].folder / "cells.parquet", columns=["well"])["well"]
+        names = names[names.isin(own["well"])].astype("string")
+        found.append(names.reset_index(name="well").merge(own, on="well").assign(position=position[key]))
+    cells = pd.concat(found).sample(frac=1, random_state=0)
     folders, sizes = tuple(plate.folder for plate in plates), tuple(plate.shard_bytes for plate in plates)
-    source = Crops(geometry, folders, (), sizes, cells["position"].to_numpy(), cells["row"].to_numpy())
-    rows, step = cells.groupby(keys).indices, max(1, geometry.size[1] // (2 * CROP_TILE))
-    some = {key: source.read(rows[key][:CELLS])[..., ::step, ::step].copy() for key in chosen}
+    source = Crops(geometry, folders, (), sizes, cells["position"].to_numpy(), cells["index"].to_numpy())
+    step = max(1, geometry.size[1] // (2 * CROP_TILE))
+    return {
+        key: source.read(rows[:CELLS])[..., ::step, ::step].copy()
+        for key, rows in cells.groupby(TREATMENT).indices.items()
+    }
+
+
+def crops(page: Page, plates: list[Plate], geometry: Geometry, wells: pd.DataFrame) -> None:
+    filled = wells[wells["n_cells"] > 0]
+    if filled.empty:
+        return
+    treatments = filled.sort_values(["perturbation", "concentration", *TREATMENT]).drop_duplicates(TREATMENT)
+    rows = _evenly(list(treatments.index[treatments["control"]]), MOST_CONTROLS)
+    rows += _evenly(list(treatments.index[~treatments["control"]]), MOST_TREATMENTS - len(rows))
+    chosen = treatments.loc[rows, TREATMENT]
+    few = chosen.merge(filled).sample(frac=1, random_state=0).groupby(TREATMENT).head(WELLS)
+    found = _random_crops(plates, geometry, few)
+    some = {key: found[key] for key in chosen.itertuples(index=False, name=None)}
     stains = Stains([crop for own in some.values() for crop in own], geometry.channels, geometry.nuclei)
     several_lines = wells["cell_line"].nunique() > 1
     pictures = [
@@ -125,7 +133,7 @@ def crops(page: Page, plates: list[Plate], geometry: Geometry, wells: pd.DataFra
         )
         for (name, line), own in some.items()
     ]
-    total = len(wells.drop_duplicates(keys))
+    total = len(wells.drop_duplicates(TREATMENT))
     which = "each treatment" if len(chosen) == total else f"{len(chosen)} of the {total:,} treatments"
     page.section(
         "Crops",

@@ -163,7 +163,7 @@ def _compounds(page: Page, tables: dict[str, pd.DataFrame], outputs: Outputs, cl
 def _split(page: Page, outputs: Outputs, metrics: dict[str, Any], tested: pd.DataFrame | None) -> None:
     page.section(
         "Split and layout",
-        f"Where a cell line is divided, each {metrics['group_by']} stays on one side (seed {metrics['seed']}). "
+        f"Where a cell line is divided, each {metrics['group_by']} stays on one side. "
         "Validation wells come from the training side. Reference wells are negative controls.",
     )
     split = outputs.table("split.csv", ["fold", *WELL, "part"]).drop_duplicates()

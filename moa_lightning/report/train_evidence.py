@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from sklearn.manifold import TSNE
+from threadpoolctl import threadpool_limits
 
 from moa_lightning.report.canvas import panels
 from moa_lightning.report.charts import Axes, Scale, importance_bars, scatter
@@ -12,6 +14,7 @@ from moa_lightning.report.outputs import Outputs
 from moa_lightning.report.page import Page
 from moa_lightning.report.pictures import TILE, Stains, resized, strip
 
+FEWEST_WELLS = 8  # that make a map
 SIDES = {"train": Mark(BLUE), "val": Mark(ORANGE)}
 
 
@@ -39,15 +42,19 @@ def curves(page: Page, outputs: Outputs) -> None:
 
 def embeddings(page: Page, outputs: Outputs, folds: int) -> None:
     wells = outputs.table("map.parquet")
-    if "pc_1" not in wells:
+    components = wells.filter(regex=r"^pc_\d+$")
+    if components.shape[1] < 2 or len(components.drop_duplicates()) < FEWEST_WELLS:
         return
     page.section(
         "Map of the wells",
-        f"The first two principal components of {len(wells):,} wells, from every part of the split, as "
+        f"{len(wells):,} wells from every part of the split. Those that look alike to "
         + ("the first fold's model" if folds > 1 else "the model")
-        + " sees them. Wells should gather by class, and not by cell line or plate.",
+        + " lie together; long distances mean little. They should gather by class, and not by cell line or plate.",
     )
-    x, y = wells["pc_0"].rename("component 1"), wells["pc_1"].rename("component 2")
+    embedding = TSNE(perplexity=min(15, len(wells) / 4), max_iter=350, angle=0.9, random_state=0)
+    with threadpool_limits(1):  # on so few points, threads cost more than they save
+        places = embedding.fit_transform(components.to_numpy())
+    x, y = (pd.Series(places[:, n], name=f"t-SNE {n + 1}") for n in (0, 1))
     tips = outputs.treatments(wells) + " · " + wells["plate"] + " " + wells["well"]
     classes = wells["label"].astype("string").fillna("no label").mask(wells["control"], "control")
     grey = {"control": Mark(GREY), "no label": Mark(GREY, square=True)}

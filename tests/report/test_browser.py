@@ -43,7 +43,8 @@ def test_reports_work_offline_in_a_browser(trained, screened, prepared, compared
         )
         for typed, name in [("ALERT", SCRIPT), ("=1+1", "=1+1")]:
             table.get_by_role("searchbox").fill(typed)
-            assert column("compound") == [name] * 9
+            found = list(zip(column("compound"), column("nearest"), strict=True))
+            assert name in column("compound") and all(name in row for row in found)
         table.get_by_role("searchbox").fill("")
         table.get_by_role("button", name="Show more").click()
         assert len(column("compound")) == 48

@@ -32,7 +32,7 @@ def test_a_paired_difference_is_that_of_the_scores_where_all_wells_are_shared(co
     scores = pd.read_csv(compared / "scores.csv").set_index(["experiment", "holdout", "model"])[
         "balanced_accuracy"
     ]
-    rows = pd.read_csv(compared / "differences.csv").query("holdout != 'all lines'")
+    rows = pd.read_csv(compared / "differences.csv").query("holdout != 'pooled'")
     assert len(rows) == 6 and rows["difference"].abs().max() > 0
     for row in rows.itertuples():
         ours, theirs = (scores[row.experiment, row.holdout, model] for model in (row.model, row.against))

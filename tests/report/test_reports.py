@@ -1,11 +1,13 @@
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from filelock import FileLock
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -123,6 +125,19 @@ def test_a_store_with_a_report_still_opens(prepared):
     crops = zarr.open_group(prepared, mode="r")[f"plates/{plate.name}/crops"][:]
     screen = open_screen(prepared)
     assert np.array_equal(crops, screen.crops.read(np.arange(len(screen))))
+
+
+def test_a_report_waits_its_turn_and_then_covers_the_plates_added_meanwhile(prepared, tmp_path, report):
+    store = shutil.copytree(prepared, tmp_path / "s.zarr")
+    (plate,) = store.glob("plates/[!.]*/")
+    plate.rename(tmp_path / "late")
+    with ThreadPoolExecutor() as pool:
+        with FileLock(store / ".lock-report"):
+            drawing = pool.submit(write_report, store)
+            assert not wait([drawing], timeout=0.3).done
+            (tmp_path / "late").rename(plate)
+        drawing.result()
+    assert "48 cells" in report(store).headline
 
 
 @pytest.mark.parametrize("name", ["trained", "predicted", "screened", "prepared", "compared"])
