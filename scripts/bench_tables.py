@@ -122,7 +122,8 @@ def write_store(path: Path, n_cells: int) -> None:
     frame = encode_crop(np.zeros((1, 4, 4), np.uint8))
     for number in range(-(-n_cells // len(cells))):
         with made.add_plate("", f"P{number}", str(number)) as writer:
-            writer.append_encoded([frame] * len(cells), cells.assign(plate=f"P{number}", y=1.0, x=1.0))
+            writer.add_frames([frame] * len(cells))
+            writer.add_cells(cells.assign(plate=f"P{number}", y=1.0, x=1.0))
     pd.DataFrame({"well": WELLS, "compound": COMPOUNDS}).to_csv(path.with_name("map.csv"), index=False)
 
 
@@ -180,10 +181,12 @@ def main() -> None:
                     timed("stream", path)
                 else:
                     we, they = timed("ours", path), timed("pycytominer", path)
-                    speed, cpu = they["wall"] / we["wall"], they["cpu"] / we["cpu"]
-                    print(
-                        f"  {speed:.1f}× as fast ({cpu:.1f}× by CPU) in {we['MB'] / they['MB']:.2f} of the memory"
+                    speed, cpu, memory = (
+                        they["wall"] / we["wall"],
+                        they["cpu"] / we["cpu"],
+                        we["MB"] / they["MB"],
                     )
+                    print(f"  {speed:.1f}× as fast ({cpu:.1f}× by CPU) in {memory:.2f} of the memory")
                 path.unlink()
     return None
 

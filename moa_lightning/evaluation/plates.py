@@ -12,8 +12,8 @@ from moa_lightning.errors import UserError
 from moa_lightning.features.reference import report_borrowing
 from moa_lightning.files import digest
 from moa_lightning.models.interface import Model, Prediction
-from moa_lightning.screen.blocks import stack_tables
 from moa_lightning.screen.design import WELL
+from moa_lightning.screen.frames import stack_tables
 from moa_lightning.screen.screen import Screen, first_rows, group_codes
 
 log = logging.getLogger(__name__)

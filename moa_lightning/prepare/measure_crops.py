@@ -24,8 +24,9 @@ _PLACES = re.compile(r"Location_|Center_|BoundingBoxM|Orientation")
 Columns = Iterator[tuple[str, np.ndarray]]
 
 
+@np.errstate(divide="ignore", invalid="ignore")  # a one-pixel object has no perimeter
 def measure_crops(crops: np.ndarray, channels: Sequence[str], nuclei: str | None) -> dict[str, np.ndarray]:
-    """Each feature's float32 values for cells × channels × height × width. An empty crop has NaN throughout."""
+    """Each feature's float32 values, for cells × channels × height × width. An empty crop has only NaN."""
     crops = np.nan_to_num(crops.astype(np.float32), copy=False, posinf=0, neginf=0)
     nuclear = channels.index(nuclei) if nuclei in channels else None
     nucleus, cell = map(np.array, zip(*(segment(crop, nuclear) for crop in crops), strict=True))
@@ -75,7 +76,7 @@ class _Sheet:
             self._levels[channel] = self._laid_out(levels.astype(np.uint8))
 
     def measure(self, name: str, masks: np.ndarray, alone: bool) -> Columns:
-        """The cell is its two parts together, so only they get intensity and texture, and only it granularity."""
+        """The cell is its two parts together: they get intensity and texture, and it gets granularity."""
         labels, rows = self._labels(masks)
         yield from _named("AreaShape_{}", self._core["sizeshape"](labels, None), rows)
         for channel, pixels in self._pixels.items():

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from moa_lightning.errors import not_among
-from moa_lightning.screen.blocks import as_slice
 from moa_lightning.screen.design import IMAGE, WELL
+from moa_lightning.screen.frames import as_slice
 from moa_lightning.screen.roles import is_place
 from moa_lightning.screen.screen import Level, Screen, first_rows, group_codes, rows_by_code
 

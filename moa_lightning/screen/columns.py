@@ -25,6 +25,12 @@ ROW = ["row", "wellrow", "rowid", "rowname", "platerow"]
 COLUMN = ["column", "col", "wellcolumn", "wellcol", "columnid", "colid", "platecolumn"]
 DOSE_UNIT = ["concentrationunit", "concentrationunits", "doseunit", "doseunits", "concunit", "unit", "units"]
 
+# Columns that the readers add for themselves.
+FILE = "#file"  # the row's table, by its position among all
+ROW_NUMBER = "#row"  # where nothing else tells rows apart
+NO_CELLS = "#no cells"  # marks a row that stands for an image without any
+INTERNAL = (FILE, ROW_NUMBER, NO_CELLS)
+
 PREFIX = re.compile(r"\s*(?:image_)?metadata[_ .]", re.IGNORECASE)
 _UNIT = re.compile(r"(?<=[a-z.])[\s_]*[(\[_ ]\s*(?:[uμnmp]m|[uμnm]g[/_]ml)\s*[)\]]?$")
 
@@ -66,7 +72,7 @@ def has_wells(names: Iterable[str], columns: Mapping[str, str]) -> bool:
 
 
 def new_names(names: Sequence[str], columns: Mapping[str, str], blank: Container[str] = ()) -> dict[str, str]:
-    """Our name for every column: the known ones, blank ones last, and the others without their `Metadata_`."""
+    """Our name for every column. Blank ones are the last choice for a known name; `Metadata_` is dropped."""
     filled = known_names([name for name in names if name not in blank], columns)
     empty = known_names([name for name in names if name not in filled], columns)
     renamed = filled | {theirs: ours for theirs, ours in empty.items() if ours not in filled.values()}

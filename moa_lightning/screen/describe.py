@@ -10,8 +10,9 @@ import pandas as pd
 from moa_lightning.errors import UserError, listing, not_among
 from moa_lightning.screen.columns import COLUMN, DOSE_UNIT, KNOWN, ROW, find, known_names, recognise, simple
 from moa_lightning.screen.design import Design
+from moa_lightning.screen.layouts import LAYOUT
 from moa_lightning.screen.maps import read_maps
-from moa_lightning.screen.platemap import LAYOUT, join_maps, match_rows, name_rows, renamed_like, shown
+from moa_lightning.screen.platemap import join_maps, match_rows, name_rows, renamed_like, shown
 from moa_lightning.screen.roles import FLAG, IMAGE_NUMBER, TIME, is_place
 from moa_lightning.screen.tables import all_files, read_table
 from moa_lightning.screen.values import folded, one_spelling, respell
@@ -24,7 +25,7 @@ YES = ["1", "true", "yes", "y", "x"]
 
 
 class Describer:
-    """Holds the `data.*` keys. Its tables are read at once, so that a mistake in them shows before long work."""
+    """Holds the `data.*` keys. Their tables are read at once, so that a mistake shows before long work."""
 
     def __init__(
         self,
@@ -42,6 +43,7 @@ class Describer:
         roles = {"perturbation": design.perturbation, "label": design.label, "reagent": design.reagent}
         self.named = {key: str(name) for key, name in roles.items() if name is not None}
         self._theirs = dict(columns)
+        self._stand_ins: dict[str, str] = {}
         # A column that the design names keeps that name, and is taken for no other known column.
         own = {name: name for name in self.named.values() if not self._known_as(name)}
         self.columns = {**columns, **own}
@@ -65,7 +67,7 @@ class Describer:
 
     def _column(self, name: str) -> str:
         """Our name for a column that the design names."""
-        return self._known_as(name) or name
+        return self._known_as(name) or self._stand_ins.get(name, name)
 
     def is_key(self, name: str) -> bool:
         """Whether describing a row may need this column."""
@@ -80,10 +82,18 @@ class Describer:
             if not find(names, [str(theirs)]) and not renamed:
                 raise not_among(f"data.columns.{known}", theirs, f"a column of {where}", names)
         for key, name in self.named.items():
+            for known in KNOWN.keys() & found.values():  # a store has `treatment` as `compound`
+                if self._column(name) not in found.values() and simple(name) in KNOWN[known]:
+                    self._stand_ins[name] = known
             present = self._column(name) in found.values()
             if self.strict and not present and name not in ("moa", "compound"):
                 what = f"a column of {where}" + (" or its plate maps" if self.maps else "")
                 raise not_among(f"data.{key}", name, what, names)
+        pairs = (pair for one in self.maps for pair in known_names(one.original, self.columns).items())
+        if taken := {
+            f"{ours} from {theirs}": None for theirs, ours in pairs if simple(theirs) != simple(ours)
+        }:
+            log.info(f"In the plate maps: {listing(taken)}.")
 
     def describe(
         self, keys: pd.DataFrame, where: str, is_store: bool = False
@@ -100,7 +110,7 @@ class Describer:
             raise UserError(f"data.exclude leaves nothing of {where}.")
         _tell_plates_apart(table)
         for name, default in DEFAULTS.items():
-            table[name] = table[name].fillna(default) if name in table else default
+            table[name] = table.get(name, pd.Series(index=table.index)).astype("string").fillna(default)
         for name in self.named.values():
             source = self._column(name)
             if source in table and name != "concentration":
@@ -109,10 +119,7 @@ class Describer:
                 table[name] = pd.Series(dtype="string")
         if "concentration" not in table:
             table["concentration"] = np.nan
-        if (label := self.design.label) != self.design.perturbation and label not in [
-            *DEFAULTS,
-            "concentration",
-        ]:
+        if (label := self.design.label) not in [self.design.perturbation, *DEFAULTS, "concentration"]:
             table[label] = table[label].mask(table[label].str.casefold().isin(NO_LABEL))
         if flags := [name for name in table if FLAG.fullmatch(simple(name))]:
             raised = [respell(table[name], str.casefold).isin(YES) for name in flags]
@@ -132,8 +139,8 @@ class Describer:
             lacking = [name for name in lacking if (listed[name].dropna() != DEFAULTS[name]).any()]
             if not keys or {"well", "site"} & {*lacking}:
                 raise UserError(
-                    f"data.exclude={path} has the columns {listing(listed)}, but the data has {listing(shown(table))}. "
-                    "Name what to leave out by columns that the data has, such as plate and well."
+                    f"data.exclude={path} has the columns {listing(listed)}, but the data has "
+                    f"{listing(shown(table))}. Name what to leave out by columns that the data has."
                 )
             unmatched = []
             for filled, rows in listed.groupby([listed[key].notna() for key in keys]):

@@ -11,10 +11,10 @@ import pandas as pd
 
 from moa_lightning.errors import UserError, listing, not_among
 from moa_lightning.screen.aggregate import LEVELS
-from moa_lightning.screen.blocks import stack_tables
 from moa_lightning.screen.describe import Describer
 from moa_lightning.screen.design import Design
-from moa_lightning.screen.feature_table import FeatureTable
+from moa_lightning.screen.frames import stack_tables
+from moa_lightning.screen.profiles.table import FeatureTable
 from moa_lightning.screen.screen import Level, Screen
 from moa_lightning.screen.store import is_store
 from moa_lightning.screen.stored import each_plate, open_stores
@@ -63,7 +63,7 @@ def iter_plates(
     level: Level | None = None,
     strict: bool = True,
 ) -> Iterator[Screen]:
-    """`open_screen`, one plate of one line at a time. All have the same features, whatever the rows' order."""
+    """`open_screen`, one plate of one line at a time, whatever the rows' order. All share their features."""
     source = _open(path, design, platemap, exclude, columns, level, strict, by_plate=True)
     if isinstance(source, Screen):
         yield from each_plate(source)

@@ -1,7 +1,6 @@
 """Joining plate maps, and the tables that they lead to, onto a screen's rows."""
 
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,14 +8,13 @@ import numpy as np
 import pandas as pd
 
 from moa_lightning.errors import UserError, listing
-from moa_lightning.screen.columns import COLUMN, KNOWN, ROW, find, simple
+from moa_lightning.screen.columns import COLUMN, INTERNAL, KNOWN, ROW, find, simple
+from moa_lightning.screen.layouts import LAYOUT, place_maps
 from moa_lightning.screen.maps import Map, read_maps
-from moa_lightning.screen.tables import stem
+from moa_lightning.screen.screen import group_codes
 from moa_lightning.screen.values import folded, one_spelling, respell
 
 log = logging.getLogger(__name__)
-
-LAYOUT = ["platemapname", "platemap", "layout", "layoutname", "platelayout", "platemapfile"]
 
 
 def join_platemaps(
@@ -33,13 +31,13 @@ def join_maps(table: pd.DataFrame, maps: list[Map], blanks_join: bool = True) ->
     lookups = [one for one in maps if "well" not in one.table]
     if by_well and "well" not in table:
         raise UserError(
-            f"{by_well[0].path} lists wells, but the data has no well column: it has {listing(shown(table))}. "
-            "Name it with data.columns.well=."
+            f"{by_well[0].path} lists wells, but the data has no well column. "
+            f"It has: {listing(shown(table))}. Name it with data.columns.well=."
         )
     for one in lookups:  # barcodes lead to layouts, so they go first
         if "plate" in one.table and "plate" in table:
             join.by_shared_key(one)
-    join.by_well(by_well)
+    join.by_well(place_maps(by_well, lookups, join.table))
     waiting = [one for one in lookups if "plate" not in one.table or "plate" not in table]
     while ready := next((n for n, one in enumerate(waiting, start=1) if join.shared(one.table)), 0):
         join.by_shared_key(waiting.pop(ready - 1))
@@ -58,13 +56,13 @@ def match_rows(table: pd.DataFrame, other: pd.DataFrame, keys: list[str]) -> tup
     both = pd.DataFrame(
         {key: pd.concat([respell(side[key], folded) for side in (table, other)]).array for key in keys}
     )
-    codes = both.groupby(keys, dropna=False, sort=False).ngroup().to_numpy()
+    codes = group_codes(both, keys)
     return codes[: len(table)], codes[len(table) :]
 
 
 def shown(table: pd.DataFrame) -> list[str]:
     """The columns, without those that the readers add for themselves."""
-    return [name for name in table if not name.startswith("#")]
+    return [name for name in table if name not in INTERNAL]
 
 
 def name_rows(table: pd.DataFrame, keys: list[str]) -> list[str]:
@@ -88,8 +86,7 @@ class _Join:
             return
         alike: dict[frozenset[str], list[pd.DataFrame]] = {}
         for one in maps:
-            if (placed := self._placed(one, maps)) is not None:
-                alike.setdefault(frozenset(map(simple, placed)), []).append(placed)
+            alike.setdefault(frozenset(map(simple, one.table)), []).append(one.table)
         where = listing(dict.fromkeys(one.path for one in maps), 3)
         mapped = np.zeros(len(self.table), bool)
         for tables in alike.values():
@@ -102,16 +99,19 @@ class _Join:
                 row for one in maps for row in name_rows(one.table, [*one.table.columns.intersection(place)])
             ]
             raise UserError(
-                f"No well of the data is in {where}. The data has {listing(name_rows(self.table, place), 4)}; "
-                f"the map has {listing(listed, 4)}. Check the plates' names, or set data.columns.plate=."
+                f"No well of the data is in {where}. "
+                f"The data has {listing(name_rows(self.table, place), 4)}; the map has {listing(listed, 4)}. "
+                "Check the plates' names, or set data.columns.plate=."
             )
         if absent := name_rows(self.table[~mapped], place):
             log.warning(f"{len(absent):,} wells are not in {where}: {listing(absent, 8)}.")
 
     def by_shared_key(self, one: Map) -> None:
         other = self._aligned(one.table)
-        shared = sorted(self.shared(other), key=lambda name: (name != "plate", name == "moa", name in KNOWN))
-        shared.sort(key=lambda name: name in ("concentration", "cell_line", "batch", "moa"))
+        qualifiers = ["cell_line", "batch", "concentration", "moa"]
+        shared = sorted(
+            self.shared(other), key=lambda name: (name != "plate", name in qualifiers, name == "moa")
+        )
         keys = shared[:1]
         if keys != ["plate"]:  # a mechanism may be listed for one dose or line only
             keys += [name for name in shared[1:] if name in ("concentration", "cell_line")]
@@ -132,39 +132,6 @@ class _Join:
 
     def _aligned(self, other: pd.DataFrame) -> pd.DataFrame:
         return renamed_like(other, self.table)
-
-    def _placed(self, one: Map, maps: list[Map]) -> pd.DataFrame | None:
-        """The map, with a column for the layout or plate that its title names. None if it is for no plate here."""
-        if "plate" in one.table or "plate" not in self.table or find(one.table, LAYOUT):
-            return one.table
-        if layout := find(self.table, LAYOUT):
-            names = self.table[layout].dropna().unique()
-            titles = [title.casefold() for title in one.titles]
-            if mine := [name for name in names if {name.casefold(), stem(Path(name)).casefold()} & {*titles}]:
-                return pd.concat([one.table.assign(**{layout: name}) for name in mine])
-        if plates := self._plates_named(one):
-            return pd.concat([one.table.assign(plate=plate) for plate in plates])
-        rivals = [other for other in maps if other is not one and set(other.table) == set(one.table)]
-        if layout and (rivals or len(names) > 1):
-            return None
-        return None if any(self._plates_named(other) for other in rivals) else one.table
-
-    def _plates_named(self, one: Map) -> list[str]:
-        plates = self.table["plate"].dropna().unique()
-        for title in one.titles:
-            named = [name for name in plates if simple(title) in (simple(name), f"plate{simple(name)}")] or [
-                name
-                for name in plates  # a bare 1 or A in a file's name is more likely a version than a plate
-                if re.search(
-                    rf"(?:plate[ _-]?|(?<![^\W_])(?=.{{{len(name)}}})){re.escape(name)}(?![^\W_])",
-                    title,
-                    re.I,
-                )
-                and (not re.fullmatch(r"\d{1,3}|\w", name) or f"plate{simple(name)}" in simple(title))
-            ]
-            if named:
-                return [name for name in named if not any(name in other and name != other for other in named)]
-        return []
 
     def _well_keys(self, other: pd.DataFrame) -> list[str]:
         """Line and batch are keys where they tell wells apart. Elsewhere the map sets or corrects them."""

@@ -20,6 +20,8 @@ def _any(*patterns: str) -> re.Pattern[str]:
 
 
 OBJECT = ["objectnumber", "objectno", "objectid", "cellid", "cellnumber", "cellindex", "objectlabel"]
+OBJECT += [f"{kind}numberobjectnumber" for kind in ("cells", "nuclei", "cytoplasm", "")]
+OBJECT += [f"objectnumber{kind}" for kind in ("cells", "nuclei", "cytoplasm")]
 IMAGE_NUMBER = ["imagenumber", "imageid"]
 TIME = ["timepoint", "t", "time", "timeindex"]
 
@@ -53,13 +55,19 @@ _IDENTIFIER = _any(
 )
 
 # These match the name in lower case, its words joined by _.
-_NAMED_ID = re.compile(r"(?:^|_)(?:id|barcode|cid)$")
+_NAMED_ID = _any(
+    r"(?:^|_)(?:id|barcode|cid)$",
+    r"^(?:[^_]+_)?(?:dose|dosage|conc|concentration|replicate|batch|passage)(?:_[^_]+)?$",
+)
 _BOOKKEEPING = _any(
     r"^unnamed(?:_\d+)?$|^index_level_\d",
     r"object_?(?:number|no|id)(?:_|$)|(?:^|_)parent_|(?:^|_)(?:image|table)_?number(?:_|$)",
-    r"(?:^|_)location_(?:center|max|min|[xyz](?:_|$))|(?:^|_)(?:center|centre|centroid|position|pos|cg)_?[xyz](?:_|$)",
-    r"(?:^|_)[xyz]_?(?:center|centre|centroid|position|pos|coord|coordinate|location)(?:_|$)|^centroid(?:_\d)?$",
-    r"bounding_?box(?!_?(?:area|volume))|^bbox|(?:left|top)_border|^[xy]_?(?:min|max|μm|um|px)$|_[xy]_(?:μm|um)$",
+    r"(?:^|_)location_(?:center|max|min|[xyz](?:_|$))",
+    r"(?:^|_)(?:center|centre|centroid|position|pos|cg)_?[xyz](?:_|$)",
+    r"(?:^|_)[xyz]_?(?:center|centre|centroid|position|pos|coord|coordinate|location)(?:_|$)",
+    r"^centroid(?:_\d)?$",
+    r"bounding_?box(?!_?(?:area|volume))|^bbox|(?:left|top)_border",
+    r"^[xy]_?(?:min|max|μm|um|px)$|_[xy]_(?:μm|um)$",
     r"areashape_orientation|axis_angle|^orientation$|areashape_spatialmoment",  # how the cell lies in the field
     r"(?:^|_)(?:executiontime|moduleerror|md5digest|pathname|url|imageset|imagequality)_",
 )
@@ -95,7 +103,7 @@ def _by_name(name: str) -> Role:
 def roles_of(
     names: Collection[str], columns: Mapping[str, str], metadata: Collection[str]
 ) -> dict[str, Role]:
-    """`columns` is {our name: the user's}. `metadata` are further names that are so, such as a plate map's."""
+    """`columns` is {our name: the user's}. `metadata` are further names, such as a plate map's."""
     roles = {name: _by_name(name) for name in names}
     spellings = {simple(name) for name in names}
     measured = [name for name in names if MEASUREMENT.search(name) and roles[name] is Role.OPEN]

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from moa_lightning.screen.blocks import as_categories, stack_tables
 from moa_lightning.screen.columns import new_names
 from moa_lightning.screen.describe import Describer
 from moa_lightning.screen.design import PLATE
+from moa_lightning.screen.frames import as_categories, stack_tables
 from moa_lightning.screen.screen import Screen, first_rows, group_codes
 from moa_lightning.screen.store import Store, read_stores
 
@@ -26,6 +26,8 @@ def open_stores(paths: Sequence[Path], describer: Describer, name: str) -> Scree
         own = "cell " + pd.Series(crops.row + 1).astype("string")  # nothing says which cells belong together
         cells["well"] = cells["well"].astype("string").fillna(own) if "well" in cells else own
     if fields is not None:
+        if "flag" in fields:  # moa-prepare's reason to distrust a field
+            tables[1]["bad_image"] = fields["flag"].notna()
         tables[0] = cells = _with_fields_columns(cells, tables[1], describer)
 
     # Millions of cells have few distinct places, and only those are described.

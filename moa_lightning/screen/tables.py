@@ -28,8 +28,10 @@ TEXT = (".csv", ".tsv", ".txt", ".tab")
 WORKBOOK = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 SQLITE = (".sqlite", ".sqlite3", ".db")
+KINDS = TEXT + WORKBOOK + PARQUET + SQLITE
 COMPRESSED = (".gz", ".bz2", ".zst")
 
+MAX_BYTES = 2**29  # of a table that is read whole
 HEAD_ROWS = 60  # the header is among these
 
 
@@ -57,7 +59,7 @@ def table_files(path: Path) -> list[Path]:
     """The file itself, or the tables anywhere in a folder. Hidden files and Excel's locks are no tables."""
     if not path.is_dir():
         return [path]
-    found = (file for file in sorted(path.rglob("*")) if kind(file) in TEXT + WORKBOOK + PARQUET + SQLITE)
+    found = (file for file in sorted(path.rglob("*")) if kind(file) in KINDS)
     return [
         file
         for file in found
@@ -155,7 +157,9 @@ def sheets(path: Path) -> dict[str, Rows]:
                 ]
                 found = {name: _sheet_rows(book, name, merges=kind(path) != ".ods") for name in shown}
         else:
-            content = pa.input_stream(path).read()
+            content = pa.input_stream(path).read(MAX_BYTES + 1)
+            if len(content) > MAX_BYTES:
+                raise UserError(f"{path} is over {MAX_BYTES >> 20} MB, the limit for all but feature tables.")
             text = content.decode(encoding_of(content, path))
             rows = split_rows(text, separator_of(text))
             found = {"": [[unguarded(as_text(cell)) for cell in row] for row in rows]}
@@ -209,5 +213,8 @@ def read_table(path: str | Path) -> pd.DataFrame:
 
 def all_files(key: str, paths: Iterable[str | Path]) -> list[Path]:
     """The table files that these files, folders and globs stand for, each once."""
-    files = [file for path in paths for match in matches(key, path) for file in table_files(match)]
+    files = []
+    for path in paths:
+        found = [file for match in matches(key, path) for file in table_files(match)]
+        files += [file for file in found if kind(file) in KINDS] or found  # a glob may match images too
     return list({file.resolve(): file for file in files}.values())

@@ -9,7 +9,7 @@ from moa_lightning import UserError, open_screen
 
 
 def export(plate):
-    """Two images with cells and one without. Nuclei outnumber cells, and cells are not numbered as they are."""
+    """Two images with cells and one without. Nuclei outnumber cells, and have other numbers."""
     image = {
         "ImageNumber": [1, 2, 3],
         "Metadata_Plate": plate,
@@ -82,7 +82,8 @@ def test_a_site_without_cells_gives_header_only_files(write, tmp_path):
 
 def test_objects_combined_in_one_file_are_named_by_the_row_above(write):
     text = "Image,Image,Nuclei,Nuclei,Cells,Cells\n"
-    text += "ImageNumber,Metadata_Well,ObjectNumber,AreaShape_Area,ObjectNumber,AreaShape_Area\n1,A1,1,5,1,50\n1,A1,2,6,2,60\n"
+    text += "ImageNumber,Metadata_Well,ObjectNumber,AreaShape_Area,ObjectNumber,AreaShape_Area\n"
+    text += "1,A1,1,5,1,50\n1,A1,2,6,2,60\n"
     screen = open_screen(write("DATA.csv", text))
     assert screen.features.to_dict("list") == {
         "Nuclei_AreaShape_Area": [5, 6],
@@ -90,13 +91,22 @@ def test_objects_combined_in_one_file_are_named_by_the_row_above(write):
     }
 
 
+def test_a_table_that_cytotable_has_joined_is_taken_as_it_is(write):
+    write("Image.csv", export("P1")["Image"])
+    table = {"Metadata_ImageNumber": 1, "ImageNumber": 1, "Image_Metadata_Well": "A1", "Image_Count_Cells": 2}
+    table |= {"Cells_Number_Object_Number": [1, 2], "Image_Granularity_1_DNA": 5, "Cytoplasm_Parent_Cells": 1}
+    screen = open_screen(write("joined.parquet", pd.DataFrame(table | {"Nuclei_AreaShape_Area": [5, 6]})))
+    assert screen.level == "cell" and list(screen.features) == ["Nuclei_AreaShape_Area"]
+
+
 def test_real_exports(formats):
     human = open_screen(formats / "tables/cellprofiler/ExampleHuman")
     assert human.features.shape == (289, 235)
     assert human.features["Nuclei_Children_PH3_Count"].sum() > 0
     path = formats / "tables/cellprofiler/NF1_SchwannCell_data/all_cellprofiler.sqlite"
-    query = """SELECT Nuclei_AreaShape_Area FROM Per_Cells c JOIN Per_Nuclei n ON c.ImageNumber = n.ImageNumber
-        AND Cells_Parent_Nuclei = Nuclei_Number_Object_Number ORDER BY c.ImageNumber, Cells_Number_Object_Number"""
+    query = """SELECT Nuclei_AreaShape_Area FROM Per_Cells c JOIN Per_Nuclei n
+        ON c.ImageNumber = n.ImageNumber AND Cells_Parent_Nuclei = Nuclei_Number_Object_Number
+        ORDER BY c.ImageNumber, Cells_Number_Object_Number"""
     with closing(sqlite3.connect(path)) as database:
         expected = [area for (area,) in database.execute(query)]
     schwann = open_screen(path)

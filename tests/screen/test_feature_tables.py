@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from moa_lightning import Design, UserError, iter_plates, open_screen
-from moa_lightning.screen import delimited, exports, shelf
 from moa_lightning.screen.aggregate import aggregate, group_medians
+from moa_lightning.screen.profiles import choose, delimited, shelf, stream
 
 FEATURES = ["Cells_AreaShape_Area", "Nuclei_Intensity_Mean", "Cytoplasm_Texture_Entropy"]
 TABLE = "plate,well,compound,Area [µm²],ratio\n0012,A1,DMSO,1250.5,0.25\n0012,A2,taxol,980,-1.5e-3\n"
@@ -20,9 +20,10 @@ TABLE = "plate,well,compound,Area [µm²],ratio\n0012,A1,DMSO,1250.5,0.25\n0012,
 def small_pieces(request, monkeypatch):
     """Small tables go the way of large ones: many pieces, on threads, through the disk."""
     monkeypatch.setattr(delimited, "PIECE_BYTES", 1)
-    monkeypatch.setattr(exports, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(delimited.pa, "cpu_count", lambda: 2)
+    monkeypatch.setattr(stream, "BLOCK_BYTES", 1)
     monkeypatch.setattr(shelf, "MEMORY_BYTES", 500)
-    monkeypatch.setattr(exports, "COMPILED_FROM", 0 if request.param == "compiled" else np.inf)
+    monkeypatch.setattr(choose, "COMPILED_FROM", 0 if request.param == "compiled" else np.inf)
 
 
 def in_order(screen, keys):
@@ -117,7 +118,7 @@ def test_plates_come_one_at_a_time_from_a_shuffled_table(write, cells, small_pie
 
 def test_memory_follows_one_plate(write, monkeypatch):
     monkeypatch.setattr(shelf, "MEMORY_BYTES", 0)
-    monkeypatch.setattr(exports, "BLOCK_BYTES", 2**16)
+    monkeypatch.setattr(stream, "BLOCK_BYTES", 2**16)
     plate = pd.DataFrame(np.random.default_rng(0).random((4000, 100), np.float32)).add_prefix("f")
     plate = plate.assign(well=np.tile(["A1", "A2"], 2000))
     paths = [write(f"p{number}.parquet", plate.assign(plate=number)) for number in range(16)]
@@ -230,7 +231,8 @@ def test_a_plate_given_twice_is_refused(write, cells, level):
 
 
 def test_images_sum_their_cells_and_carry_their_flags(write):
-    text = "well,site,Count_Cells,Metadata_QCFlag,saturated,area\nA1,1,10,0,no,1\nA1,2,20,1,no,3\nA2,1,5,0,TRUE,7\n"
+    text = "well,site,Count_Cells,Metadata_QCFlag,saturated,area\n"
+    text += "A1,1,10,0,no,1\nA1,2,20,1,no,3\nA2,1,5,0,TRUE,7\n"
     images = open_screen(write("images.csv", text))
     assert images.level == "image" and images.metadata["bad_image"].tolist() == [False, True, True]
     wells = open_screen(write("images.csv", text), level="well")
@@ -282,7 +284,7 @@ NUMBERS = st.floats(width=32, allow_infinity=False).flatmap(
 
 @given(st.lists(st.tuples(NUMBERS, st.sampled_from(["", "é", '"a,b"']), NUMBERS), min_size=1))
 def test_the_compiled_reader_agrees_with_python(rows):
-    from moa_lightning.screen.scan import scan
+    from moa_lightning.screen.profiles.scan import scan
 
     values, (texts,) = scan("\r\n".join(map(",".join, rows)).encode(), ",", ".", np.int32([0, -2, 1]))
     np.testing.assert_array_equal(values, [[np.float32(cell or "nan") for cell in row[::2]] for row in rows])
@@ -293,7 +295,7 @@ def test_the_compiled_reader_agrees_with_python(rows):
     "row", ["1", "1,a,3", "1x,a", "1e,a", ".,a", '1,"a\nb"', '1,"a""b"', "1e999,a", "1 ,a"]
 )
 def test_the_compiled_reader_gives_up_at_anything_unusual(row):
-    from moa_lightning.screen.scan import scan
+    from moa_lightning.screen.profiles.scan import scan
 
     assert scan(row.encode(), ",", ".", np.int32([0, -2])) is None
 

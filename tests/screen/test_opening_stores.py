@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from moa_lightning import UserError, iter_plates, open_screen
+from moa_lightning import Design, UserError, iter_plates, open_screen
 from moa_lightning.screen.crops import Geometry
 from moa_lightning.screen.store import Store
 
@@ -15,7 +15,7 @@ def store(tmp_path):
     for number, plate in enumerate(["P1", "P2"]):
         fields = wells.assign(plate=plate, moa=[None, "tubulin", "death"])
         with store.add_plate("", plate, plate) as writer:
-            writer.fields = fields.assign(n_cells=[2, 2, 0], out_of_focus=[False, True, False])
+            writer.fields = fields.assign(n_cells=[2, 2, 0], flag=[None, "out of focus", None])
             crops = np.arange(4 * number, 4 * number + 4, dtype=np.uint8).repeat(16).reshape(4, 1, 4, 4)
             writer.append(crops, fields.iloc[[0, 0, 1, 1]].assign(y=[1.5, 2, 3, 4]))
     return store.path
@@ -40,6 +40,11 @@ def test_a_map_corrects_cells_and_fields(store, write):
 def test_a_corrected_compound_does_not_keep_the_old_ones_mechanism(store, write):
     screen = open_screen(store, platemap=write("fix.csv", "plate,well,compound\nP1,A2,toxin\nP2,A1,new\n"))
     assert screen.labels.fillna("-").tolist()[::2] == ["-", "death", "-", "tubulin"]
+
+
+def test_a_column_is_still_found_under_the_name_that_the_map_had(store):
+    screen = open_screen(store, Design(perturbation="Treatment"), columns={"moa": "class"})
+    assert screen.metadata["Treatment"][2] == "taxl" and screen.is_control.sum() == 4
 
 
 def test_excluded_cells_take_their_crops_along(store, write):

@@ -9,6 +9,9 @@ from moa_lightning.screen.tables import read_table
 
 WELLS = "plate,well,area\nP1,A01,1\nP1,A02,2\nP1,A10,3\nP2,A01,4\nP2,A02,5\nP2,A10,6\n"
 MAP = "well,compound,concentration\nA1,DMSO,\nA2,Müller,0.5\nA10,taxol,1250.5\n"
+R_MAP = '"well","compound","conc"\n"1","a 01","DMSO",NA\n"2","r01c02","Müller",0.5\n"3","A10","taxol",1250.5'
+GRIDS = "Layout\ncompound,1,2,3,4,5,6,7,8,9,10\nA,DMSO,Müller,,,,,,,,taxol\n\n"
+GRIDS += "Dose\n,1,2,3,4,5,6,7,8,9,10\nA,,0.5,,,,,,,,1250.5\n"
 
 
 def column(screen, name):
@@ -27,10 +30,10 @@ def column(screen, name):
         ("sep=;\n" + MAP.replace(",", ";").replace("1250.", "1.250,").replace("0.5", "0,5"), "utf-8"),
         ("Screen 4, repeat 2\nDate:,2024-01-02,\n\n" + MAP.replace("\nA2", "\n,,\nA2"), "utf-8"),
         ("Row,Column,Drug,Dose (µM)\n1,1,DMSO,\n1,2,Müller,0.5\n1,10,taxol,1250.5\n", "utf-8"),
-        ('"well","compound","conc"\n"1","a 01","DMSO",NA\n"2","r01c02","Müller",0.5\n"3","A10","taxol",1250.5', "utf-8"),
-        ("Layout\ncompound,1,2,3,4,5,6,7,8,9,10\nA,DMSO,Müller,,,,,,,,taxol\n\nDose\n,1,2,3,4,5,6,7,8,9,10\nA,,0.5,,,,,,,,1250.5\n", "utf-8"),
+        (R_MAP, "utf-8"),
+        (GRIDS, "utf-8"),
     ],
-)  # fmt: skip
+)
 def test_a_map_reads_the_same_however_it_was_saved(write, text, encoding):
     screen = open_screen(write("wells.csv", WELLS), platemap=write("map.csv", text, encoding))
     assert column(screen, "compound") == ["DMSO", "Müller", "taxol"] * 2
@@ -39,7 +42,8 @@ def test_a_map_reads_the_same_however_it_was_saved(write, text, encoding):
 
 def test_identifiers_stay_text_and_case_is_not_a_difference(write):
     table = write("wells.csv", "plate,well,area\n0012,1E10,1\n0012,A1,2\n0012,A2,3\n0012,A3,4\n12,A1,5\n")
-    text = "plate,well,compound,gene,moa\n0012,1E10,NA,SEPT2,NA\n0012,A1,DMSO,,\n0012,A2, dmso,,\n0012,A3,DMSO,,\n"
+    text = "plate,well,compound,gene,moa\n0012,1E10,NA,SEPT2,NA\n"
+    text += "0012,A1,DMSO,,\n0012,A2, dmso,,\n0012,A3,DMSO,,\n"
     screen = open_screen(table, platemap=write("map.csv", text))
     assert screen.metadata.loc[0, ["plate", "well", "compound", "gene"]].tolist() == [
         "0012",
@@ -108,6 +112,15 @@ def test_barcodes_choose_the_layout(write):
         folder = write(f"maps/{name}.txt", f"well\tcompound\nA1\t{name}\n").parent
     screen = open_screen(write("wells.csv", WELLS), platemap=folder)
     assert column(screen, "compound") == ["first", "-", "-", "second", "-", "-"]
+
+
+def test_a_map_named_after_no_layout_is_refused_but_a_common_one_is_joined(write, tmp_path):
+    barcodes = write("barcodes.csv", "barcode,layout\nP1,first\nP2,second\n")
+    table, first = write("wells.csv", WELLS), write("first.csv", "well,compound\nA1,x\n")
+    with pytest.raises(UserError, match="named after none"):
+        open_screen(table, platemap=[barcodes, write("renamed.csv", MAP)])
+    screen = open_screen(table, platemap=[barcodes, first, write("lines.csv", "well,donor\nA1,d\n")])
+    assert column(screen, "compound")[::3] == ["x", "-"] and column(screen, "donor")[::3] == ["d", "d"]
 
 
 def test_a_file_named_after_a_plate_maps_that_plate_only(write, tmp_path):

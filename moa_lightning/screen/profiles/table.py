@@ -1,6 +1,7 @@
 """A user's feature tables, read once and then handed out whole or plate by plate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,21 +10,24 @@ import pandas as pd
 
 from moa_lightning.errors import UserError
 from moa_lightning.screen.aggregate import aggregate
-from moa_lightning.screen.blocks import Block, Sorter, as_categories
-from moa_lightning.screen.cellprofiler import NO_CELLS, Export
-from moa_lightning.screen.columns import new_names, recognise
+from moa_lightning.screen.columns import NO_CELLS, new_names, recognise
 from moa_lightning.screen.describe import Describer
 from moa_lightning.screen.design import IMAGE, PLATE, WELL
-from moa_lightning.screen.exports import choose, read_blocks
-from moa_lightning.screen.notes import without_notes
+from moa_lightning.screen.frames import as_categories
+from moa_lightning.screen.platemap import shown
+from moa_lightning.screen.profiles.blocks import Block, Sorter
+from moa_lightning.screen.profiles.cellprofiler import Export
+from moa_lightning.screen.profiles.choose import choose
+from moa_lightning.screen.profiles.notes import without_notes
+from moa_lightning.screen.profiles.runs import Scattered, are_groups, reduced
+from moa_lightning.screen.profiles.shelf import Shelf, stack_blocks
+from moa_lightning.screen.profiles.sources import Source
+from moa_lightning.screen.profiles.stream import read_blocks
+from moa_lightning.screen.profiles.survey import PLACE, Survey
+from moa_lightning.screen.profiles.taken import tell_columns
+from moa_lightning.screen.profiles.unnamed import name_places
 from moa_lightning.screen.roles import Role, count_column, is_place
-from moa_lightning.screen.runs import Scattered, are_groups, reduced
 from moa_lightning.screen.screen import Level, Screen, first_rows, group_codes
-from moa_lightning.screen.shelf import Shelf, stack_blocks
-from moa_lightning.screen.sources import Source
-from moa_lightning.screen.survey import PLACE, Survey
-from moa_lightning.screen.taken import tell_columns
-from moa_lightning.screen.unnamed import name_places
 
 
 class FeatureTable:
@@ -51,7 +55,8 @@ class FeatureTable:
             self.close()
             raise
         n_plates = len(self._places[self._kept].drop_duplicates(PLATE))
-        headline = f"{name}: {self._rows[self._kept].sum():,} {self.level}s on {n_plates:,} plate{'s' * (n_plates > 1)}."
+        plates = f"{n_plates:,} plate{'s' * (n_plates > 1)}"
+        headline = f"{name}: {self._rows[self._kept].sum():,} {self.level}s on {plates}."
         count = None if self.level == "cell" else self._count
         tell_columns(headline, self._sorter, self._renamed, count, self._features)
 
@@ -77,15 +82,15 @@ class FeatureTable:
         self._renamed: dict[str, str] = {}
         self._count: str | None = None
         self._features: list[str] = []
-        blocks = map(self._survey.add, self._blocks())
-        try:
+        with closing(self._blocks()) as named, suppress(Scattered):
+            blocks = map(self._survey.add, named)
             for block in reduced(blocks, self._survey) if self._level else blocks:
                 self._shelf.put(block, self._survey.plates[block.metadata[PLACE]] * self._by_plate)
-        except Scattered:
-            self._level = None
-            self._read()
+            return
+        self._level = None
+        self._read()
 
-    def _blocks(self) -> Iterator[Block]:
+    def _blocks(self) -> Generator[Block, None, None]:
         """With our names for the metadata."""
         names: dict[str, None] = {}
         counts: dict[tuple[str, ...], str | None] = {}
@@ -119,7 +124,7 @@ class FeatureTable:
         if not self._kept.any():
             raise UserError(f"data.exclude leaves no cell of {self.name}.")
         self.level = survey.level(places, self._kept, self._count is not None, files)
-        places = places[[name for name in places if not name.startswith("#")]]
+        places = places[shown(places)]
         if self._level:
             groups = group_codes(places, IMAGE if self._level == "image" else WELL)
             if not are_groups(survey.runs[filled], groups[filled], self._kept[filled]):
@@ -133,7 +138,7 @@ class FeatureTable:
         self._places = places
 
     def _screen(self, places: np.ndarray, bins: dict[int, bool]) -> Screen:
-        """`places` is a mask. `bins` are those that hold their rows, and whether each is done with after this."""
+        """`places` is a mask. `bins` are those with their rows, and whether each is then done with."""
         kept = places & self._kept
         blocks = (
             block.take(np.flatnonzero(kept[block.metadata[PLACE]]))

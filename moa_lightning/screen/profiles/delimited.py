@@ -14,9 +14,9 @@ import pyarrow.csv
 
 from moa_lightning.errors import UserError
 from moa_lightning.screen import tables
-from moa_lightning.screen.blocks import Piece
+from moa_lightning.screen.profiles.blocks import Piece
+from moa_lightning.screen.profiles.sources import Source, kept_columns
 from moa_lightning.screen.roles import Role
-from moa_lightning.screen.sources import Source, kept_columns
 from moa_lightning.screen.tables import reading
 from moa_lightning.screen.values import decimal_mark, to_number
 
@@ -82,7 +82,7 @@ class Text(Source):
             stream = file if plain else pa.transcoding_input_stream(file, self._encoding, "utf_8")
             size = max(PIECE_BYTES, 500 * len(self.names))
             small = plain and file.seekable() and file.size() < size
-            lines = stream.read(file.size() if small else max(size, 2**16))
+            lines = stream.read(file.size() if small else size)
             lines, rest = lines[_length_of(lines, self._n_above) :], b""
             while more := b"" if small else stream.read(size):
                 end = _last_row_end(lines, rest.count(b'"'))
@@ -96,7 +96,7 @@ class Text(Source):
         """By the fastest reader that can."""
         text = {n: name for n, name in kept.items() if n not in numeric}
         if self.compiled:
-            from moa_lightning.screen.scan import SKIP, scan
+            from moa_lightning.screen.profiles.scan import SKIP, scan
 
             slots = np.full(len(self.names), SKIP, np.int32)
             slots[list(numeric)], slots[list(text)] = np.arange(len(numeric)), SKIP - 1 - np.arange(len(text))

@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 
 from moa_lightning.errors import UserError, listing
-from moa_lightning.screen.blocks import Block
-from moa_lightning.screen.cellprofiler import IMAGE_KEY
-from moa_lightning.screen.columns import COLUMN, ROW, find, has_wells, simple
+from moa_lightning.screen.columns import COLUMN, FILE, INTERNAL, ROW, ROW_NUMBER, find, has_wells, simple
 from moa_lightning.screen.design import IMAGE, WELL
-from moa_lightning.screen.exports import FILE
 from moa_lightning.screen.platemap import name_rows
+from moa_lightning.screen.profiles.blocks import Block
+from moa_lightning.screen.profiles.cellprofiler import IMAGE_KEY
 from moa_lightning.screen.roles import IMAGE_NUMBER, MEASUREMENT, OBJECT, TIME
 from moa_lightning.screen.screen import Level, first_rows, group_codes
 
@@ -25,7 +24,7 @@ Key = TypeVar("Key")
 
 class Survey:
     def __init__(self, is_key: Callable[[str], bool], level: Level | None) -> None:
-        """A run is the rows that seem, by their own columns, to be of one well or, at that `level`, one image."""
+        """A run is the rows that seem, by their own columns, to be of one well (or image, by `level`)."""
         self.has_objects = False
         self._is_key, self._level = is_key, level
         self._places: dict[tuple[tuple[str, ...], tuple[object, ...]], int] = {}  # by columns and values
@@ -40,8 +39,8 @@ class Survey:
         table = block.metadata
         placed = has_wells(table, {})
         if not placed and not find(table, IMAGE_NUMBER):
-            table = table.assign(**{"#row": np.arange(len(table)) + self.rows.sum() + 1})
-        keys = [name for name in table if name.startswith("#") or self._is_key(name)]
+            table = table.assign(**{ROW_NUMBER: np.arange(len(table)) + self.rows.sum() + 1})
+        keys = [name for name in table if name in INTERNAL or self._is_key(name)]
         codes = group_codes(table, keys)
         first = first_rows(codes)
         stated = {key: _values(table[key], first) for key in keys}
@@ -51,7 +50,9 @@ class Survey:
         plate = [key for key in ("cell_line", "plate" if "plate" in keys else FILE) if key in keys]
         well = ["well"] if "well" in keys else [find(keys, ROW), find(keys, COLUMN)]
         image = (
-            ["site"] if "site" in keys and placed else [FILE, "#row", *IMAGE_KEY, find(keys, IMAGE_NUMBER)]
+            ["site"]
+            if "site" in keys and placed
+            else [FILE, ROW_NUMBER, *IMAGE_KEY, find(keys, IMAGE_NUMBER)]
         )
         run = [*plate, *well, *(image if self._level == "image" or not placed else [])]
         self._facts = _grown(self._facts, len(self._places), 0)
@@ -104,7 +105,7 @@ class Survey:
                 )
 
     def same_within_images(self) -> dict[str, np.ndarray]:
-        """Numbers that differ between images but never between their cells: a dose, say. They are metadata."""
+        """Numbers that differ between images but never between their cells are metadata: a dose, say."""
         n_places = len(self._places)
         held = {
             name: _grown(v, n_places, np.nan)[:n_places]
@@ -119,13 +120,14 @@ class Survey:
         for name in table.columns:
             if simple(name) in TIME and (table.groupby(WELL)[name].nunique() > 1).any():
                 raise UserError(
-                    f"The wells were measured at several values of {name}: {listing(table[name].unique(), 6)}. "
-                    f"List all but one in a table with the column {name}, and give it as data.exclude=."
+                    f"The wells were measured at several values of {name}: "
+                    f"{listing(table[name].unique(), 6)}. List all but one in a table with the column "
+                    f"{name}, and give it as data.exclude=."
                 )
         in_file = table.groupby([*IMAGE, FILE], sort=False)["#rows"].transform("sum")
         # Profiles may carry a mean of their object numbers; a table of wells may have a row too many.
         share = (in_file > 1).mean()
-        cells = share > 0 if self.has_objects else share >= 0.2 and not counted
+        cells = share > 0 if self.has_objects else in_file.median() > 9 if counted else share >= 0.2
         if cells:  # a well's cells may be spread over files, but then their numbers differ
             parts = table.dropna(subset="#first").drop_duplicates([*IMAGE, "#first", FILE])
             twice = parts[parts.duplicated([*IMAGE, "#first"], keep=False)]
@@ -135,8 +137,9 @@ class Survey:
             one = twice[group_codes(twice, IMAGE) == 0]
             names = listing(dict.fromkeys(files[int(number)] for number in one[FILE]), 3)
             raise UserError(
-                f"Well {name_rows(one, ['plate', 'well'])[0]} is in the data more than once, in {names}. Give "
-                "each measurement once; name what tells them apart with data.columns.plate= or data.columns.site=."
+                f"Well {name_rows(one, ['plate', 'well'])[0]} is in the data more than once, in {names}. "
+                "Give each measurement once, or name the column that tells them apart with "
+                "data.columns.plate= or data.columns.site=."
             )
         return "cell" if cells else "image" if table.duplicated(WELL).any() else "well"
 

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from moa_lightning.errors import listing
-from moa_lightning.screen.blocks import Sorter
-from moa_lightning.screen.columns import KNOWN
+from moa_lightning.screen.columns import INTERNAL, KNOWN
+from moa_lightning.screen.profiles.blocks import Sorter
 from moa_lightning.screen.roles import Role
 
 log = logging.getLogger(__name__)
@@ -15,7 +15,7 @@ def tell_columns(
     headline: str, sorter: Sorter, renamed: Mapping[str, str], count: str | None, features: Sequence[str]
 ) -> None:
     """`renamed` is {name in the table: our name} for the metadata; `count` is the column of cell counts."""
-    renamed = {theirs: ours for theirs, ours in renamed.items() if not theirs.startswith("#")}
+    renamed = {theirs: ours for theirs, ours in renamed.items() if theirs not in INTERNAL}
     known = {theirs: ours for theirs, ours in renamed.items() if ours in KNOWN or ours in sorter.columns}
     known |= {count: "n_cells"} if count else {}
     used = {*renamed, *features}
@@ -30,8 +30,8 @@ def tell_columns(
         "Features": features,
     }
     lines = [
-        f"  {kind} ({len(names):,}): {listing(names, 12 if kind in ('Known columns', 'Other metadata') else 4)}"
-        for kind, names in kinds.items()
+        f"  {kind} ({len(names):,}): {listing(names, 12 if number < 2 else 4)}"
+        for number, (kind, names) in enumerate(kinds.items())
         if names
     ]
     log.info("\n".join([headline, *lines]))

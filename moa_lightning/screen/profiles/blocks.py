@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from moa_lightning.screen.frames import as_slice, categorical
 from moa_lightning.screen.roles import Role, roles_of
-from moa_lightning.screen.tables import unguarded
-from moa_lightning.screen.values import as_text, decimal_mark, to_number
+from moa_lightning.screen.values import decimal_mark, to_number
 
 TEXT_SHARE = 0.2  # a column with more words than this among its filled cells is metadata
 
@@ -52,11 +52,6 @@ class Block:
         )
 
 
-def as_slice(rows: np.ndarray) -> slice | np.ndarray:
-    """Ascending positions, as a slice if they have no gap: that takes them without a copy."""
-    return slice(rows[0], rows[-1] + 1) if len(rows) and rows[-1] - rows[0] == len(rows) - 1 else rows
-
-
 def is_numeric(kind: pa.DataType) -> bool:
     return pa.types.is_floating(kind) or pa.types.is_integer(kind)
 
@@ -64,36 +59,6 @@ def is_numeric(kind: pa.DataType) -> bool:
 def as_matrix(table: pa.Table) -> np.ndarray:
     """Columns × rows, with NaN for nulls."""
     return table.combine_chunks().to_batches()[0].to_tensor(null_to_nan=True, row_major=False).to_numpy().T
-
-
-def stack_tables(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """`pd.concat`, except that categorical columns stay so where their categories differ."""
-    if len(tables) == 1:
-        return tables[0].reset_index(drop=True)
-    stacked = {}
-    for name in dict.fromkeys(name for table in tables for name in table):
-        parts = [table[name] if name in table else pd.Series(np.nan, table.index) for table in tables]
-        if any(part.dtype == "category" for part in parts):
-            parts = [part if part.dtype == "category" else categorical(pa.array(part)) for part in parts]
-            stacked[name] = pd.Series(pd.api.types.union_categoricals(parts))
-        else:
-            stacked[name] = pd.concat(parts, ignore_index=True)
-    return pd.DataFrame(stacked, pd.RangeIndex(sum(map(len, tables))))
-
-
-def as_categories(table: pd.DataFrame) -> pd.DataFrame:
-    """Text that will be repeated for millions of cells."""
-    return table.astype(dict.fromkeys(table.select_dtypes(exclude=["number", "bool"]), "category"))
-
-
-def categorical(column: pa.Array) -> pd.Series:
-    """Any column as trimmed text; blanks are missing."""
-    if not pa.types.is_dictionary(column.type):
-        column = (column.cast(pa.string()) if pa.types.is_null(column.type) else column).dictionary_encode()
-    texts = [unguarded(as_text(value)) or None for value in column.dictionary.to_pylist()]
-    codes, names = pd.factorize(np.array([*texts, None], object))
-    codes = codes[column.indices.cast(pa.int32()).fill_null(-1).to_numpy()]
-    return pd.Series(pd.Categorical.from_codes(codes, pd.Index(names, dtype="string"), validate=False))
 
 
 def _is_text(words: int, numbers: int) -> bool:

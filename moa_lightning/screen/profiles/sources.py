@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 
 from moa_lightning.errors import UserError
 from moa_lightning.screen import tables
-from moa_lightning.screen.blocks import Piece, as_matrix, is_numeric
 from moa_lightning.screen.columns import KNOWN, find, simple
+from moa_lightning.screen.profiles.blocks import Piece, as_matrix, is_numeric
 from moa_lightning.screen.roles import Role
 from moa_lightning.screen.tables import reading
 from moa_lightning.screen.values import as_text, decimal_mark

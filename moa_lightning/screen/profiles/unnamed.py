@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from moa_lightning.errors import listing
-from moa_lightning.screen.columns import find
+from moa_lightning.screen.columns import FILE, ROW_NUMBER, find
 from moa_lightning.screen.design import WELL
-from moa_lightning.screen.exports import FILE
 from moa_lightning.screen.roles import IMAGE_NUMBER
 from moa_lightning.screen.screen import group_codes
 from moa_lightning.screen.tables import stem
@@ -25,7 +24,7 @@ def name_places(places: pd.DataFrame, files: Sequence[Path], mapped_plates: set[
     file = places[FILE].astype(int).to_numpy()
     several = " of file " + (places[FILE].astype(int) + 1).astype("string") if len(files) > 1 else ""
     if "well" not in places or places["well"].isna().all():
-        places["well"] = "image " + places[image] + several if image else "row " + places["#row"]
+        places["well"] = "image " + places[image] + several if image else "row " + places[ROW_NUMBER]
         log.warning(
             f"{where} has no well column, so each {'image' if image else 'row'} counts as a well of its own. "
             "If it has one, name it with data.columns.well=."

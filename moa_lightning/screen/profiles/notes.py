@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from moa_lightning.screen.blocks import Block
-from moa_lightning.screen.exports import FILE
+from moa_lightning.screen.columns import FILE
+from moa_lightning.screen.profiles.blocks import Block
 from moa_lightning.screen.wells import well_position
 
 TOTALS = r"(?:grand )?(?:totals?|sum|mean|average|median|sd|std|stdev)\s*:?"

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from moa_lightning.screen.aggregate import constant_within, group_medians
-from moa_lightning.screen.blocks import Block
+from moa_lightning.screen.profiles.blocks import Block
+from moa_lightning.screen.profiles.shelf import stack_blocks
+from moa_lightning.screen.profiles.survey import PLACE, Survey
 from moa_lightning.screen.screen import first_rows, group_codes
-from moa_lightning.screen.shelf import stack_blocks
-from moa_lightning.screen.survey import PLACE, Survey
 
 
 class Scattered(Exception):

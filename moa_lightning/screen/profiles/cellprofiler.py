@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -12,17 +13,17 @@ import pandas as pd
 
 from moa_lightning.errors import UserError, listing
 from moa_lightning.screen import tables
-from moa_lightning.screen.blocks import Block, Sorter, stack_tables
-from moa_lightning.screen.columns import PREFIX, find
-from moa_lightning.screen.delimited import Text
-from moa_lightning.screen.roles import Role, is_place
+from moa_lightning.screen.columns import NO_CELLS, PREFIX, find
+from moa_lightning.screen.frames import stack_tables
+from moa_lightning.screen.profiles.blocks import Block, Sorter
+from moa_lightning.screen.profiles.delimited import Text
+from moa_lightning.screen.profiles.shelf import Shelf, stack_blocks
+from moa_lightning.screen.profiles.sources import Source, SqlTable
+from moa_lightning.screen.roles import Role
 from moa_lightning.screen.screen import first_rows, group_codes
-from moa_lightning.screen.shelf import Shelf, stack_blocks
-from moa_lightning.screen.sources import Source, SqlTable
 
 log = logging.getLogger(__name__)
 
-NO_CELLS = "#no cells"  # marks the row that stands for an image without any
 IMAGE_KEY = ["TableNumber", "ImageNumber"]  # merged databases tell their parts apart by the first
 _OBJECT = re.compile(r"(?:\w+_)?Number_Object_Number|ObjectNumber")
 _IMAGES = re.compile(r"(.*?)(?:Per_)?Image", re.IGNORECASE)
@@ -37,28 +38,24 @@ class Export:
     def blocks(self, sorter: Sorter) -> Iterator[Block]:
         """A row for each cell. Whole images are joined together, a few at a time."""
         images = None if self.images is None else _read_images(self.images, sorter)
-        per_bin = max(8, 40_000 // sum(len(source.names) for source in self.objects.values()))
-        numbers: dict[tuple[str, ...], int] = {} if images is None else dict.fromkeys(_keys(images), 0)
+        numbers = {} if images is None else {key: number for number, key in enumerate(_keys(images))}
         if images is not None and len(numbers) < len(images):
-            raise UserError(
-                f"{self.path} has one ImageNumber twice. Keep each run's files in its own folder."
-            )
-        numbers = {key: number for number, key in enumerate(numbers)}
-        n_kinds, names, sizes = len(self.objects), {name: {} for name in self.objects}, {}  # type: ignore[var-annotated]
+            raise UserError(f"{self.path} has one ImageNumber twice. Keep each run in its own folder.")
+        per_bin = max(8, 40_000 // sum(len(source.names) for source in self.objects.values()))
+        n_kinds = len(self.objects)
+        names: dict[str, dict[str, None]] = {name: {} for name in self.objects}
+        sizes: Counter[int] = Counter()
         with closing(Shelf()) as shelf:
             for kind, (name, source) in enumerate(self.objects.items()):
                 for block in _read_objects(name, source, sorter):
-                    image = _number_images(block.metadata, numbers)
-                    block.metadata["#image"] = image
-                    bins = image // per_bin * n_kinds + kind
-                    shelf.put(block, bins)
+                    block.metadata["#image"] = image = _number_images(block.metadata, numbers)
+                    shelf.put(block, bins := image // per_bin * n_kinds + kind)
                     names[name] |= dict.fromkeys(block.names)
-                    for number, size in zip(*np.unique(bins, return_counts=True), strict=True):
-                        sizes[number] = sizes.get(number, 0) + size
+                    sizes.update(pd.Series(bins).value_counts().to_dict())
             if images is not None and len(numbers) > len(images):
                 raise UserError(
-                    f"{self.path} has objects of {len(numbers) - len(images)} images that its Image table lacks. "
-                    "Export or copy it again."
+                    f"{self.path} has objects of {len(numbers) - len(images)} images that its Image table "
+                    "lacks. Export or copy it again."
                 )
             empty = np.ones(len(numbers), bool)
             for first in sorted(number for number in sizes if number % n_kinds == 0):
@@ -83,13 +80,13 @@ def find_exports(sources: list[Source]) -> tuple[list[Export], list[Source]]:
     """The exports among these tables, and the tables that belong to none."""
     homes: dict[Path, dict[str, Source]] = {}
     for source in sources:
-        if "ImageNumber" in source.names and (isinstance(source, SqlTable | Text) or _has_objects(source)):
+        if "ImageNumber" in source.names:
             in_sql = isinstance(source, SqlTable)
             title = source.table if isinstance(source, SqlTable) else tables.stem(source.path)
             homes.setdefault(source.path if in_sql else source.path.parent, {})[title] = source
     exports, used = [], set()
     for home, found in homes.items():
-        objects = {title: source for title, source in found.items() if _has_objects(source)}
+        objects = {title: source for title, source in found.items() if _is_compartment(title, source)}
         images = {
             match[1]: found[title] for title in found.keys() - objects if (match := _IMAGES.fullmatch(title))
         }
@@ -113,8 +110,11 @@ def find_exports(sources: list[Source]) -> tuple[list[Export], list[Source]]:
     return exports, [source for source in sources if source not in used and source.path not in databases]
 
 
-def _has_objects(source: Source) -> bool:
-    return any(_OBJECT.fullmatch(name) for name in source.names if name.endswith("Number"))
+def _is_compartment(title: str, source: Source) -> bool:
+    """A table of objects, and not one that has been joined already."""
+    kinds = {name.partition("_")[0] for name in source.names} & {"Cells", "Nuclei", "Cytoplasm"}
+    joined = not isinstance(source, SqlTable) and not all(map(title.endswith, kinds))
+    return not joined and any(_OBJECT.fullmatch(name) for name in source.names if name.endswith("Number"))
 
 
 def _shared_prefix(objects: dict[str, Source]) -> str | None:
@@ -213,7 +213,7 @@ def _join(parts: dict[str, Block], where: Path) -> Block:
     values = np.concatenate(
         [_per_cell(part.values, *links[name], len(cells)) for name, part in joined.items()]
     )
-    metadata = cells.metadata[[name for name in cells.metadata if "Parent_" not in name or is_place(name)]]
+    metadata = cells.metadata[[name for name in cells.metadata if "_Parent_" not in name]]
     return Block(metadata, tuple(name for part in joined.values() for name in part.names), values)
 
 

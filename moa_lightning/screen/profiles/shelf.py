@@ -11,7 +11,8 @@ import pandas as pd
 
 from moa_lightning.errors import UserError
 from moa_lightning.files import cache_folder
-from moa_lightning.screen.blocks import Block, stack_tables
+from moa_lightning.screen.frames import stack_tables
+from moa_lightning.screen.profiles.blocks import Block
 from moa_lightning.screen.screen import rows_by_code
 
 MEMORY_BYTES = 2**26
