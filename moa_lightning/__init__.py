@@ -13,6 +13,7 @@ _PUBLIC = {
     "Split": "training.splits",
     "make_model": "models.recipes",
     "train": "training.run",
+    "measured": "prepare.measure",
     "open_screen": "screen.opening",
     "prepare_images": "prepare.images",
     "import_crops": "prepare.precut",
