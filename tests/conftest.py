@@ -54,3 +54,20 @@ def run_guide(command):
             command(name, *arguments, *(extra or {}).get(name, []), cwd=cwd)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny_keys():
+    """A panel of about 1,200 cells and a network of one stage, as arguments of moa-train."""
+    panel = ["simulation.plates=1", "simulation.sites=1", "simulation.cells=2", "simulation.size=24"]
+    network = ["model.pretrained=false", "model.size=32", "model.stages=1", "model.views=1"]
+    return {"panel": panel, "network": [*network, "trainer.max_epochs=1"]}
+
+
+@pytest.fixture(scope="session")
+def panel(private_cache):
+    """The same simulated panel, opened."""
+    from moa_lightning import open_screen
+    from moa_lightning.prepare.simulate import Panel, simulated_store
+
+    return open_screen(simulated_store(Panel(plates=1, sites=1, cells=2, size=24)))

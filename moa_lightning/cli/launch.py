@@ -5,7 +5,8 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from moa_lightning.cli.output import ConsoleLog, new_folder
+from moa_lightning.cli.output import ConsoleLog, in_sweep, new_folder
 from moa_lightning.cli.overrides import is_sweep, mapping_or_text, quoted, rewrite
 from moa_lightning.errors import UserError, not_among
 from moa_lightning.files import CONF
@@ -26,6 +27,23 @@ TEXT = ["out", *(f"data.{key}" for key in DATA_TEXT), *(f"data.columns.{name}" f
 Job = Callable[[DictConfig], None]
 
 
+@contextmanager
+def _one_line() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        _fail(error)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            _fail("The disk is full. Finished work is kept: free some space and give the same command again.")
+        if error.filename is None:
+            raise
+        _fail(f"{error.filename}: {error.strerror}.")
+    except KeyboardInterrupt:
+        _fail("Interrupted. The same command with the same out= goes on from here.")
+
+
+@_one_line()
 def launch(name: str, job: Job, text: Collection[str] = ()) -> None:
     """Run `job` on conf/<name>.yaml and the command line. The keys in `text` reach it as typed."""
     text = [*TEXT, *text]
@@ -42,16 +60,6 @@ def launch(name: str, job: Job, text: Collection[str] = ()) -> None:
         hydra.main(str(CONF), name, version_base="1.3")(task)()
     except (HydraException, OmegaConfBaseException) as error:
         _fail(_config_mistake(error, name, values))
-    except UserError as error:
-        _fail(error)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            _fail("The disk is full. Finished work is kept: free some space and give the same command again.")
-        if error.filename is None:
-            raise
-        _fail(f"{error.filename}: {error.strerror}.")
-    except KeyboardInterrupt:
-        _fail("Interrupted. The same command with the same out= goes on from here.")
     finally:
         sys.argv = typed
 
@@ -65,7 +73,9 @@ def _run(job: Job, text: Collection[str], cfg: DictConfig) -> None:
             value = OmegaConf.select(cfg, key)
             if isinstance(value, str) and isinstance(mapping := mapping_or_text(value), dict):
                 OmegaConf.update(cfg, key, mapping, merge=False)
-    job(cfg)
+    # A sweep goes on with its other jobs, and Hydra names the one that failed.
+    with nullcontext() if in_sweep() else _one_line():
+        job(cfg)
 
 
 def _sweep_overrides(name: str, values: dict[str, list[str]]) -> list[str]:

@@ -12,6 +12,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from moa_lightning.errors import UserError
 
 OVERRIDE = re.compile(r"(\+{0,2}[\w./@]+)=(.*)", re.DOTALL)
+FLAGS_WITH_VALUES = ("--cfg", "-c", "--info", "-p", "--config-dir", "-cd")
 QUOTED = re.compile(r"""(['"])((?:(?!\1).)*)\1""", re.DOTALL)
 
 
@@ -32,7 +33,7 @@ def rewrite(arguments: list[str], text: Collection[str]) -> tuple[list[str], dic
                     f"quote the whole argument, as in '{key}={{...}}'."
                 )
             typed[key] = value
-        elif argument.startswith(("-", "~")) or (flags and flags[-1] in ("--cfg", "-c", "--info", "-p")):
+        elif argument.startswith(("-", "~")) or (flags and flags[-1] in FLAGS_WITH_VALUES):
             flags.append(argument)
         else:
             raise UserError(f"{argument} is not of the form key=value. Quote a value that has spaces in it.")

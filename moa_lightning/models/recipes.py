@@ -14,8 +14,7 @@ def make_model(name: str = "resnet18", **settings: Any) -> Model:
     """An untrained model. `settings` replace those of its file; a network's `augment` may be a name."""
     recipe = _read("model", name) | settings
     if recipe["kind"] == "network":
-        chosen = [line["override /augment"] for line in recipe.pop("defaults", [])]
-        augment = recipe.get("augment", chosen[0] if chosen else "default")
+        augment = recipe.get("augment", "default")
         recipe["augment"] = _read("augment", augment) if isinstance(augment, str) else augment
     return build_model(recipe)
 
@@ -29,4 +28,10 @@ def _read(group: str, name: str) -> dict[str, Any]:
     files = {path.stem: path for path in (CONF / group).glob("*.yaml")}
     if name not in files:
         raise not_among(group, name, f"a choice of {group}", files)
-    return yaml.safe_load(files[name].read_bytes())
+    own, inherited = yaml.safe_load(files[name].read_bytes()), {}
+    for line in own.pop("defaults", []):
+        if isinstance(line, dict):
+            inherited["augment"] = line["override /augment"]
+        elif line != "_self_":
+            inherited |= _read(group, line)
+    return inherited | own

@@ -59,8 +59,8 @@ class Controls:
 
     def centres(self, sums: np.ndarray) -> np.ndarray:
         """For each well, the mean embedding of its reference."""
-        centres, _ = self._of_others(sums, ["cell_line"])
-        only = (self.cells > 0) & ~centres.any(axis=1)  # a line's one control well has only itself
+        centres, others = self._of_others(sums, ["cell_line"])
+        only = (self.cells > 0) & (others[:, 0] == 0)  # a line's one control well has only itself
         centres[only] = sums[only] / self.cells[only, None]
         for plate in self.plates:
             total = sums[plate.controls].sum(axis=0) - sums[plate.rows]

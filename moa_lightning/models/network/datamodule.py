@@ -49,7 +49,8 @@ class CropDataModule(pl.LightningDataModule):
 
     def train_dataloader(self) -> DataLoader:
         assert self.trainer is not None
-        self.sampler.rank = self.trainer.global_rank
+        # After a resume, Lightning draws the first epoch before it tells the sampler which that is.
+        self.sampler.rank, self.sampler.epoch = self.trainer.global_rank, self.trainer.current_epoch
         loader = self.hardware.loader
         return DataLoader(
             self.batches, sampler=self.sampler, persistent_workers=loader["num_workers"] > 0, **loader

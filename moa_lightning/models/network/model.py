@@ -43,7 +43,9 @@ class Network:
     refit = False
 
     def __init__(self, recipe: Recipe) -> None:
-        self.recipe, self.name, self.pooling = recipe, recipe.name, recipe.pooling
+        self.recipe, self.pooling = recipe, recipe.pooling
+        family = recipe.backbone.partition(".")[0]
+        self.name = family if recipe.name.startswith("resnet18") and family != "resnet18" else recipe.name
         self.skips_inactive = recipe.skip_inactive and recipe.pretrained  # random filters would miss too much
         self.uses_controls = recipe.use_controls
         self.classes: list[str] = []
