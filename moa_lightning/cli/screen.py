@@ -57,7 +57,8 @@ def _inputs(keys: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
         return {"data": simulation.plates(), "gene_sets": simulation.gene_sets} | found
     if keys["cells"]:
         # What each well got may be written in the table of wells alone.
-        found["cells"] = iter_plates(**data | {"path": list(as_tuple(keys["cells"]))}, strict=False)
+        of_cells: dict[str, Any] = data | {"path": list(as_tuple(keys["cells"])), "strict": False}
+        found["cells"] = iter_plates(**of_cells)
     return {"data": iter_plates(**data)} | found
 
 

@@ -51,7 +51,8 @@ class Cells:
 
 def spool(plates: Iterable[Screen], file: BinaryIO) -> Cells:
     """`file` is a temporary file. Each of `plates` holds whole wells; a store's cells are measured first."""
-    tables, index, labelled, level = [], [], [], "well"
+    tables, labelled, level = [], [], "well"
+    index: list[tuple[int, int]] = []
     labels: dict[str, int] = {}
     names: pd.Index | None = None
     for plate in plates:

@@ -127,7 +127,7 @@ def _sample(
     random, counts = np.random.default_rng(settings.seed), labelling.counts
     quota = np.column_stack([_even(own, settings.sample // counts.shape[1]) for own in counts.T])
     values, classes, wells = [], [], []
-    for well in np.flatnonzero(quota.any(1)):
+    for well in np.flatnonzero(quota.any(1)).tolist():
         own, named = cells.values(well), labelling.of_cells(well)
         for number in np.flatnonzero(quota[well]):
             rows = random.permutation(np.flatnonzero(named == number))[: quota[well, number]]

@@ -49,7 +49,8 @@ class Ranking:
 def score_wells(cells: RelativeCells, classification: Classification) -> WellScores:
     """A well that taught one model is scored by another."""
     shape = (len(cells.usable), len(classification.classes))
-    scores = WellScores(*(np.full(shape, np.nan) for _ in range(4)), cells=np.zeros(shape[0], int))
+    median, error, share, odds = np.full((4, *shape), np.nan)
+    scores = WellScores(median, error, share, odds, np.zeros(shape[0], int))
 
     def score_batch(model: CellModel, batch: dict[int, np.ndarray]) -> None:
         found = model.probabilities(np.concatenate(list(batch.values())))
@@ -110,7 +111,7 @@ def _batches(cells: RelativeCells, classification: Classification) -> Iterator[t
     part = np.maximum(classification.part, TEST)
     for number, model in enumerate(classification.models):
         batch, size = {}, 0
-        for well in np.flatnonzero(cells.usable & (part == number)):
+        for well in np.flatnonzero(cells.usable & (part == number)).tolist():
             batch[well] = cells.complete(cells.values(well))
             size += batch[well].size
             if size >= BATCH:

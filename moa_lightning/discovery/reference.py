@@ -7,12 +7,14 @@ import numpy as np
 
 from moa_lightning.discovery.layout import is_library, reagent_columns
 from moa_lightning.discovery.null import fit_null
+from moa_lightning.discovery.position import position_effects
 from moa_lightning.discovery.preprocess import mean_square, z_scores
 from moa_lightning.errors import UserError
-from moa_lightning.screen.screen import Screen
+from moa_lightning.screen.screen import Screen, group_codes
 
 FEWEST_CONTROLS = 6
 MOST_ACTIVE = 0.25  # of a library whose bulk can still be the reference
+MOST_SCATTER = 8  # likewise, in variances of the controls
 FEWEST_A_PLATE = 24
 FEWEST_REAGENTS = 48  # a smaller library is usually picked to be active, and has no inactive bulk
 
@@ -50,12 +52,14 @@ def choose_reference(wells: Screen, asked: str) -> Choice:
     if n_reagents < FEWEST_REAGENTS:
         return Choice("controls", f"With {have}, the library is too small to have an inactive bulk.")
 
-    if (
-        per_plate := wells.metadata.loc[library, "plate"].value_counts().loc[lambda n: n > 0].median()
-    ) < FEWEST_A_PLATE:
+    per_plate = np.median(np.bincount(group_codes(wells.metadata[library], ["plate"])))
+    if per_plate < FEWEST_A_PLATE:
         return Choice("controls", f"A plate has about {per_plate:.0f} sample wells, too few to have a bulk.")
 
     z = z_scores(wells, controls, with_hits=False, correct_position=False).z
+    # Samples on an edge must not pass for active ones. What all samples share is left in.
+    centre = np.median(np.nan_to_num(z[library]), axis=0)
+    z -= sum(position_effects(z - centre, wells, library).values())
     squared = mean_square(z)
     null = fit_null(squared[controls], with_hits=False)
     p = null.p(squared[library])
@@ -70,8 +74,8 @@ def choose_reference(wells: Screen, asked: str) -> Choice:
         return Choice("pooled", "The typical sample looks like a negative control, so both are used.")
     if mixed:
         return Choice("controls", f"{beyond}, but many others look just like them: the library is active.")
-    about_itself = mean_square(z[library] - np.median(np.nan_to_num(z[library]), axis=0))
-    if np.median(about_itself) > 8 * null.median:
+    about_itself = mean_square(z[library] - centre)
+    if np.median(about_itself) > MOST_SCATTER * null.median:
         return Choice("controls", f"{beyond}, and differ from each other far more than position explains.")
     return Choice(
         "bulk",

@@ -37,6 +37,15 @@ def test_clusters_of_crispr_hits_recover_known_pathways(real_data, script):
     assert found["ribosome biogenesis: q"] < 1e-6 and found["mitochondrial translation: q"] < 1e-6
 
 
+def test_mock_wells_apart_from_the_library_do_not_make_every_gene_a_hit(real_data):
+    design = Design(perturbation="gene", control=("mock",))
+    assert (
+        0.05
+        < explore(open_screen(real_data / "idr0028_two_lines/wells.csv.gz", design)).hits["hit"].mean()
+        < 0.5
+    )
+
+
 def test_a_few_active_compounds_on_each_plate_are_compared_with_dmso(real_data):
     folder = real_data / "bbbc021_wells"
     found = explore(open_screen(folder / "profiles.csv.gz", platemap=folder / "platemap.csv"))
