@@ -112,7 +112,7 @@ def _finding(experiment: str, scores: pd.DataFrame, differences: pd.DataFrame) -
         differences["model"].isin([first, second]) & differences["against"].isin([first, second])
     ]
     if pair.empty:
-        return text + " There is no paired difference between them."
+        return text + " They could not be paired on shared wells."
     row = pair.iloc[0]  # all lines together, where there are several
     sign = 1 if row["model"] == first else -1
     low, high = sorted([sign * row["low"], sign * row["high"]])

@@ -5,7 +5,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from moa_lightning.errors import UserError
-from moa_lightning.files import read_json
+from moa_lightning.report.outputs import read_record
 from moa_lightning.report.predict import predict_page
 from moa_lightning.report.prepare import prepare_page
 from moa_lightning.report.screen import screen_page
@@ -28,7 +28,7 @@ def write_report(folder: Path | str, design: Design | None = None) -> Path:
 
         return train_page(folder).write(folder)
     if (folder / "summary.json").is_file():
-        is_screen = read_json(folder / "summary.json").get("command") == "screen"
+        is_screen = read_record(folder / "summary.json").get("command") == "screen"
         return (screen_page if is_screen else predict_page)(folder).write(folder)
     raise UserError(
         f"{folder} is neither a store nor the finished output of moa-train, moa-predict or moa-screen."

@@ -1,19 +1,41 @@
 """Reading back the tables that a command has left."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
+from moa_lightning.errors import UserError
+from moa_lightning.files import read_json
 from moa_lightning.screen.tables import unguarded
+
+NEWEST_FORMAT = 1  # of metrics.json and summary.json
 
 # Plate 0012 and a compound named NA are names, whatever they look like.
 NAMES = ["fold", "cell_line", "cell_line_a", "cell_line_b", "batch", "plate", "well", "site", "label"]
 NAMES += ["predicted", "call", "class", "best_class", "feature", "term", "genes", "terms", "nearest"]
 NAMES += ["neighbour", "reference", "reference_label", "reference_cell_line", "positive", "features"]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError) as error:
+        raise UserError(f"{path} is damaged. Give the command that wrote it again.") from error
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """A command's metrics.json or summary.json."""
+    with _reading(path):
+        if (record := read_json(path))["format_version"] <= NEWEST_FORMAT:
+            return record
+    raise UserError(f"{path} is from a newer moa_lightning. Upgrade to read it.")
 
 
 @dataclass(frozen=True)
@@ -26,6 +48,10 @@ class Outputs:
         path = self.folder / name
         if not path.exists():
             return pd.DataFrame(columns=list(columns or []))
+        with _reading(path):
+            return self._read(path, columns)
+
+    def _read(self, path: Path, columns: Collection[str] | None) -> pd.DataFrame:
         if path.suffix == ".parquet":
             wanted = [column for column in pq.read_schema(path).names if columns is None or column in columns]
             table = pd.read_parquet(path, columns=wanted)

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from moa_lightning.errors import listing
-from moa_lightning.files import read_json
 from moa_lightning.report.canvas import number, panels
 from moa_lightning.report.charts import Axes, Scale, bars
 from moa_lightning.report.colours import BLUE, GREY, MUTED, Mark, Ramp, marks
 from moa_lightning.report.heatmaps import count_maps, plate_maps
-from moa_lightning.report.outputs import Outputs, is_one_of, shown
+from moa_lightning.report.outputs import Outputs, is_one_of, read_record, shown
 from moa_lightning.report.page import Page, counted
 from moa_lightning.report.pictures import Stains, strip
 from moa_lightning.screen.design import WELL
@@ -32,7 +31,7 @@ MOST_CURVES, MOST_CALLS = 20, 30
 
 
 def predict_page(folder: Path) -> Page:
-    summary = read_json(folder / "summary.json")
+    summary = read_record(folder / "summary.json")
     outputs = Outputs(folder, name := summary["design"]["perturbation"])
     subtitle = f"moa-predict · {summary['model']} · run {Path(summary['run']).name}"
     page = Page(

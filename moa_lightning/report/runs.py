@@ -9,12 +9,10 @@ import pandas as pd
 import yaml
 
 from moa_lightning.errors import UserError, listing
-from moa_lightning.files import read_json
-from moa_lightning.report.outputs import Outputs
+from moa_lightning.report.outputs import Outputs, read_record
 from moa_lightning.report.train import scored_rows
 from moa_lightning.report.train_findings import main_level
 from moa_lightning.screen.design import WELL
-from moa_lightning.training.results import FORMAT_VERSION
 from moa_lightning.training.splits import HOLDS_OUT
 
 # These say which test a run is, or how fast it goes. Any other setting that differs makes another model.
@@ -51,7 +49,7 @@ class Trial:
 def find_trials(paths: Sequence[Path]) -> tuple[list[Trial], list[str]]:
     """Also returns a sentence for each kind of run that cannot be compared."""
     finished, started = _folders(paths, "metrics.json"), _folders(paths, "split.csv")
-    runs = {folder: _metrics(folder) for folder in finished if folder in started}
+    runs = {folder: read_record(folder / "metrics.json") for folder in finished if folder in started}
     if not runs:
         raise UserError(
             f"runs={listing(paths)} holds no finished run of moa-train. Give the out= of a sweep."
@@ -77,16 +75,6 @@ def _folders(paths: Sequence[Path], name: str) -> list[Path]:
 
 def _is_hidden(path: Path) -> bool:
     return any(part.startswith(".") for part in path.parts)
-
-
-def _metrics(folder: Path) -> dict[str, Any]:
-    try:
-        metrics = read_json(folder / "metrics.json")
-        if metrics["format_version"] <= FORMAT_VERSION:
-            return metrics
-    except (ValueError, KeyError) as error:
-        raise UserError(f"{folder / 'metrics.json'} is damaged. Give that run's command again.") from error
-    raise UserError(f"{folder} is from a newer moa_lightning. Upgrade to read it.")
 
 
 def _settings(folder: Path, metrics: dict[str, Any]) -> dict[str, Any]:

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from moa_lightning.errors import listing
-from moa_lightning.files import read_json
 from moa_lightning.report import screen_classes
 from moa_lightning.report.charts import Axes, Scale, bars, scatter
 from moa_lightning.report.colours import BLUE, DIVERGING, GREEN, GREY, RED, Mark, Ramp
 from moa_lightning.report.heatmaps import clustered, count_maps, heatmap, plate_maps
-from moa_lightning.report.outputs import Outputs, is_one_of, shown
+from moa_lightning.report.outputs import Outputs, is_one_of, read_record, shown
 from moa_lightning.report.page import Page, counted
 from moa_lightning.screen.design import PLATE, WELL
 
@@ -27,7 +26,7 @@ MOST_FEATURES, MOST_FACTORS, MOST_TERMS = 60, 20, 24  # in a figure
 
 
 def screen_page(folder: Path) -> Page:
-    summary = read_json(folder / "summary.json")
+    summary = read_record(folder / "summary.json")
     found, outputs = summary["explore"], Outputs(folder, summary["design"]["perturbation"])
     title = f"A screen of {counted(found['perturbations'], outputs.perturbation)}"
     page = Page(title, f"moa-screen · {counted(found['plates'], 'plate')}", summary["simulated"])

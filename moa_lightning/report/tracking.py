@@ -11,8 +11,7 @@ import pandas as pd
 from PIL import Image
 
 from moa_lightning.errors import UserError, not_among
-from moa_lightning.files import read_json
-from moa_lightning.report.outputs import Outputs
+from moa_lightning.report.outputs import Outputs, read_record
 from moa_lightning.report.train import scored_rows
 from moa_lightning.report.train_evidence import read_examples
 
@@ -89,7 +88,7 @@ def track_wandb(
 
 
 def _log_results(run: wandb.Run, out: Path) -> None:
-    metrics = read_json(out / "metrics.json")
+    metrics = read_record(out / "metrics.json")
     outputs = Outputs(out, metrics["perturbation"])
     scores = {side: metrics[side] for side in ("test", "validation", "before", "chance") if side in metrics}
     scores |= {f"baseline_{name}": levels for name, levels in metrics["baselines"].items()}

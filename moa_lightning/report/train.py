@@ -8,13 +8,12 @@ import pandas as pd
 
 from moa_lightning.errors import listing
 from moa_lightning.evaluation.metrics import scorable
-from moa_lightning.files import read_json
 from moa_lightning.report import train_evidence
 from moa_lightning.report.charts import bars
 from moa_lightning.report.colours import BLUE, GREY, ORANGE, PINK, SKY, Ramp
 from moa_lightning.report.confounding import confounding, confounding_warnings
 from moa_lightning.report.heatmaps import SHARE_OF_ROW, confusion, confusion_counts, heatmap
-from moa_lightning.report.outputs import Outputs, shown
+from moa_lightning.report.outputs import Outputs, read_record, shown
 from moa_lightning.report.page import Page
 from moa_lightning.report.train_findings import BASELINES, main_level, opening, side_of
 from moa_lightning.screen.design import WELL
@@ -31,7 +30,7 @@ MOST_COMPOUNDS, MOST_DOSES, MOST_FOLDS = 90, 10, 40  # in a figure
 
 
 def train_page(folder: Path) -> Page:
-    metrics = read_json(folder / "metrics.json")
+    metrics = read_record(folder / "metrics.json")
     outputs = Outputs(folder, metrics["perturbation"])
     tables = {level: scored_rows(outputs, level) for level in metrics.get("test", {})}
     page = opening(metrics)

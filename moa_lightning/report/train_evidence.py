@@ -49,7 +49,7 @@ def embeddings(page: Page, outputs: Outputs, folds: int) -> None:
         "Map of the wells",
         f"{len(wells):,} wells from every part of the split. Those that look alike to "
         + ("the first fold's model" if folds > 1 else "the model")
-        + " lie together; long distances mean little. They should gather by class, and not by cell line or plate.",
+        + " lie together; long distances mean little. They should gather by class, not by line or plate.",
     )
     embedding = TSNE(perplexity=min(15, len(wells) / 4), max_iter=350, angle=0.9, random_state=0)
     with threadpool_limits(1):  # on so few points, threads cost more than they save

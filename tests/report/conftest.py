@@ -135,3 +135,28 @@ def compared(run_guide, tmp_path_factory):
     _library(["KPL4", "MCF7", "T47D"], noise=2.5).to_csv(folder / "profiles.csv", index=False)
     run_guide("reports.md", folder)
     return folder / "comparison"
+
+
+@pytest.fixture(scope="session")
+def offline(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WANDB_MODE", "offline")
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        for name in ("DATA", "CACHE", "CONFIG"):
+            patch.setenv(f"WANDB_{name}_DIR", str(tmp_path_factory.mktemp("wandb")))
+        yield
+        import wandb
+
+        wandb.teardown()
+
+
+@pytest.fixture(scope="session")
+def network(command, tmp_path_factory, offline):
+    """A tiny network's run, which is also logged to W&B."""
+    out = tmp_path_factory.mktemp("network")
+    tiny = ["simulation.plates=1", "simulation.sites=1", "simulation.cells=2", "simulation.size=16"]
+    quick = ["model.pretrained=false", "model.stages=1", "trainer.max_epochs=2", "trainer.workers=0"]
+    command(
+        "moa-train", "experiment=within_cellline", "holdout=KPL4", *tiny, *quick, "logger=wandb", f"out={out}"
+    )
+    return out

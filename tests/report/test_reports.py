@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from moa_lightning import UserError, open_screen, train, write_report
+from moa_lightning.files import cache_folder
 from moa_lightning.report.canvas import Canvas
 from moa_lightning.report.charts import Scale
 from moa_lightning.report.colours import Ramp
@@ -30,6 +31,19 @@ def test_train_report_states_the_runs_own_scores(trained, report):
     assert not page.warnings and "Simulated" not in page.html
     assert list(page.table("Wells in each part")["cell line"]) == ["0012", "L1", "L2"]
     assert set(page.table("treatment.csv")["compound"]) == {SCRIPT, "=1+1", "NA", "007", "c1", "c2"}
+
+
+def test_a_networks_report_shows_what_it_looks_at(network, report):
+    page = report(network)
+    assert {"curves", "confusion_cell", "importance"} <= page.figures
+    assert "Class activation maps" in page.html and "Simulated data." in page.html and page.pictures
+
+
+def test_calls_on_a_store_show_cells_beside_controls(network, command, tmp_path, report):
+    (store,) = cache_folder().glob(f"simulated/{json.loads((network / 'metrics.json').read_text())['data']}")
+    keys = ["plate=KPL4_1", "min_cells=1", "fdr=0.9", "trainer.workers=0"]
+    command("moa-predict", f"run={network}", f"data.path={store}", *keys, f"out={tmp_path}")
+    assert "Example cells" in report(tmp_path).sections and report(tmp_path).pictures
 
 
 def test_a_fixed_layout_gets_both_warnings(library, tmp_path, report):
@@ -170,6 +184,15 @@ def test_an_unfinished_folder_is_refused(trained, tmp_path):
     shutil.copy(trained / "split.csv", tmp_path)
     with pytest.raises(UserError, match="neither a store nor the finished output"):
         write_report(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["metrics.json", "map.parquet"])
+def test_a_cut_file_is_named(trained, tmp_path, name):
+    run = shutil.copytree(trained, tmp_path / "run")
+    (run / name).write_bytes((run / name).read_bytes()[:200])
+    with pytest.raises(UserError, match=f"{name} is damaged"):
+        write_report(run)
+    assert (run / "report.html").read_bytes() == (trained / "report.html").read_bytes()
 
 
 def test_a_huge_table_is_cut_and_says_so(tmp_path):

@@ -12,17 +12,7 @@ import pytest
 BLOCK, HEADER = 32768, 7  # of a .wandb file, which is a LevelDB log
 
 
-@pytest.fixture(scope="module", autouse=True)
-def offline(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("WANDB_MODE", "offline")
-        patch.setenv("WANDB_ERROR_REPORTING", "false")
-        for name in ("DATA", "CACHE", "CONFIG"):
-            patch.setenv(f"WANDB_{name}_DIR", str(tmp_path_factory.mktemp("wandb")))
-        yield
-        import wandb
-
-        wandb.teardown()
+pytestmark = pytest.mark.usefixtures("offline")
 
 
 class Logged:
@@ -72,17 +62,6 @@ def sweep(command, profiles, tmp_path_factory):
     return sorted(out.glob("[!.]*"))
 
 
-@pytest.fixture(scope="module")
-def network(command, tmp_path_factory):
-    out = tmp_path_factory.mktemp("network")
-    tiny = ["simulation.plates=1", "simulation.sites=1", "simulation.cells=2", "simulation.size=16"]
-    quick = ["model.pretrained=false", "model.stages=1", "trainer.max_epochs=2", "trainer.workers=0"]
-    command(
-        "moa-train", "experiment=within_cellline", "holdout=KPL4", *tiny, *quick, "logger=wandb", f"out={out}"
-    )
-    return out
-
-
 def test_each_job_of_a_sweep_is_a_run_with_its_own_config_and_scores(sweep):
     runs = [Logged(folder) for folder in sweep]
     assert len({logged.run.run_id for logged in runs}) == 2
@@ -117,12 +96,6 @@ def test_a_network_logs_an_estimators_names_and_its_cells(network, sweep):
     assert [row["epoch"] for row in ours.history if "fit/train_loss" in row] == [1, 2]
     pictures = ours.history[-1]["examples/wrong.filenames"]
     assert pictures and all((ours.files / name).is_file() for name in pictures)
-
-
-def test_a_networks_report_shows_what_it_looks_at(network, report):
-    page = report(network)
-    assert {"curves", "confusion_cell", "importance"} <= page.figures
-    assert "Class activation maps" in page.html and "Simulated data." in page.html and page.pictures
 
 
 def test_the_dashboard_asks_only_for_what_is_logged(network):
