@@ -58,7 +58,7 @@ def shares(known: dict[str, pd.DataFrame], new: dict[str, pd.DataFrame]) -> dict
 
 
 def dmso_as_compounds(screen: Screen, model: str, seed: int) -> float:
-    """One DMSO well of each plate is kept from training and given a name. The share that is called inactive."""
+    """The share called inactive, of one DMSO well a plate that is kept from training and renamed."""
     table = screen.metadata
     wells = table["well"][screen.is_control].unique()
     posing = (

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from moa_lightning.errors import UserError
-from moa_lightning.evaluation.activity import activity, q_values
+from moa_lightning.evaluation.activity import FEWEST_CONTROLS, activity, q_values
 from moa_lightning.evaluation.neighbours import similarities
 from moa_lightning.evaluation.profiles import (
     about_controls,
@@ -26,6 +26,7 @@ from moa_lightning.screen.screen import Screen, group_codes
 
 FORMAT_VERSION = 1
 ACTIVE_BELOW = 0.05  # q
+BEYOND_CHANCE = 3  # standard deviations
 UNKNOWN_SHARE = 0.1  # of the training treatments would be `unknown`, were their own compound not there
 FEWEST_TO_CALIBRATE, MOST_QUERIES = 8, 1000
 UNCALIBRATED_SIMILARITY = 0.3
@@ -64,21 +65,30 @@ class Atlas:
         return about_controls(wells, profiles) if self.has_controls else profiles
 
     def along_phenotypes(self, profiles: np.ndarray) -> np.ndarray | None:
-        """The part of each profile that lies where active treatments went; most noise lies elsewhere."""
+        """The share of each profile that lies where active treatments went.
+
+        Most noise lies elsewhere, and a spoiled well, however far out, has no larger share than another.
+        """
         active = self.directions[self.treatments["active"].to_numpy(bool)]
         if not len(active):
             return None
         _, singular, axes = np.linalg.svd(active, full_matrices=False)
         variances = singular**2
-        return profiles @ axes.T * np.sqrt(variances / (variances + 10 * variances.sum() / active.shape[1]))
+        return (
+            unit(profiles)
+            @ axes.T
+            * np.sqrt(variances / (variances + 10 * variances.sum() / active.shape[1]))
+        )
 
     def nearest(self, profiles: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Positions in `treatments`, and cosine similarities: profiles × at most `count`, best first."""
         shape = (len(profiles), min(count, len(self.directions)))
         positions, found = np.zeros(shape, int), np.zeros(shape, np.float32)
         for rows, similarity in similarities(unit(profiles), self.directions):
-            positions[rows] = np.argsort(-similarity, axis=1)[:, :count]
-            found[rows] = np.take_along_axis(similarity, positions[rows], axis=1)
+            each = np.arange(len(similarity))
+            for rank in range(shape[1]):
+                positions[rows, rank] = best = similarity.argmax(axis=1)
+                found[rows, rank], similarity[each, best] = similarity[each, best], -np.inf
         return positions, found
 
     def similarity(self, profiles: np.ndarray) -> np.ndarray:
@@ -108,12 +118,15 @@ def write_atlas(
     origin = (profiles[is_control] if is_control.any() else profiles).mean(axis=0)
     profiles, codes = about_controls(wells, profiles - origin), treatment_codes(wells)
 
-    table = treatment_table(wells, codes)
+    table, directions = treatment_table(wells, codes), unit(group_means(profiles, codes))
     table["perturbation"] = table[wells.design.perturbation]
     table["active"] = q_values(activity(wells, profiles, codes)["p"]) <= ACTIVE_BELOW
     treated = table["label"].notna() & (np.bincount(codes, is_control) == 0)
+    if is_control.sum() >= FEWEST_CONTROLS and treated.any():
+        labels = table["label"][treated]
+        table.loc[treated, "active"] |= _like_their_class(directions[treated], labels, profiles[is_control])
     kept = (treated & (table["active"] | ~table["label"].isin(table["label"][table["active"]]))).to_numpy()
-    table, directions = table[kept].reset_index(drop=True), unit(group_means(profiles, codes))[kept]
+    table, directions = table[kept].reset_index(drop=True), directions[kept]
     of_wells = unit(profiles[kept[codes]]), (np.cumsum(kept) - 1)[codes[kept[codes]]]
     least = {
         kind: [
@@ -136,6 +149,15 @@ def write_atlas(
         "origin": origin.tolist(),
     }
     write_json(about, folder / "atlas.json")
+
+
+def _like_their_class(directions: np.ndarray, labels: pd.Series, controls: np.ndarray) -> np.ndarray:
+    """A faint treatment shows by pointing where the rest of its class does, as controls do not."""
+    label = pd.factorize(labels)[0]
+    sums = group_means(directions, label) * np.bincount(label)[:, None]
+    chance = np.sqrt(np.mean((unit(controls) @ unit(sums).T) ** 2, axis=0))
+    cosines = (directions * unit(sums[label] - directions)).sum(axis=1)
+    return (cosines > BEYOND_CHANCE * chance[label]) & (np.bincount(label) > 1)[label]
 
 
 def _least_similarity(

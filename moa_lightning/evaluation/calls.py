@@ -122,7 +122,8 @@ def _judged(
     centred = profiles if atlas.has_controls else about_controls(wells, profiles)
     found = activity(wells, centred, codes)
     if (along := atlas.along_phenotypes(centred)) is not None:
-        found["p"] = (2 * np.minimum(found["p"], activity(wells, along, codes)["p"])).clip(upper=1)
+        towards = activity(wells, about_controls(wells, along), codes)
+        found["p"] = (2 * np.minimum(found["p"], towards["p"])).clip(upper=1)
     treated = np.bincount(codes, wells.is_control) == 0  # many controls must not make it harder to be active
     found["q"] = q_values(found["p"].where(treated)).fillna(q_values(found["p"]))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from moa_lightning.errors import listing, not_among
+from moa_lightning.errors import UserError, listing, not_among
 from moa_lightning.evaluation import plate_results
 from moa_lightning.evaluation.atlas import Atlas
 from moa_lightning.evaluation.calls import REASONS, CallRules
@@ -58,6 +58,8 @@ def predict(
     `trainer` names a network's hardware, as in training.
     """
     out = Path(out).expanduser()
+    if (out / "split.csv").exists():
+        raise UserError(f"{out} holds a training run, whose predictions would be lost. Give another folder.")
     job = PredictJob(run, path, out / PLATES, plate, embeddings, trainer or {}, data)
     job.predict_plates()
     return job.gather(out, rules or CallRules())

@@ -114,6 +114,11 @@ def test_data_that_the_model_cannot_use_is_refused(change, message, run, new, tm
         predict(run, tmp_path / "new.csv", tmp_path / "out")
 
 
+def test_a_runs_own_folder_is_not_written_over(run, new_file):
+    with pytest.raises(UserError, match="holds a training run"):
+        predict(run, new_file, run)
+
+
 def test_a_run_without_its_atlas_is_refused(run, new_file, tmp_path):
     (shutil.copytree(run / "model", tmp_path / "model") / "atlas.parquet").write_bytes(b"PAR1")
     with pytest.raises(UserError, match="missing or damaged"):
@@ -159,6 +164,20 @@ def test_a_model_of_controls_against_one_phenotype(plates, as_screen, tmp_path):
     run = train(screen, tmp_path / "run", "final", model="linear").out
     calls = calls_of(predict(run, as_screen(plates(NEW, seed=5), control_as_class=True), tmp_path / "calls"))
     assert calls[["like_b", "novel", "DMSO"]].tolist() == ["b", "unknown", "inactive"]
+
+
+def test_faint_classes_are_found_among_spoiled_wells(plates, as_screen, tmp_path):
+    def screen(treatments, seed):
+        table = plates(treatments, controls=40, seed=seed)
+        spoiled, features = table.sample(frac=0.1, random_state=0).index, list(table.filter(like="Cells_"))
+        table.loc[spoiled, features] *= np.random.default_rng(seed).lognormal(0, 0.2, (len(spoiled), 30))
+        return as_screen(table)
+
+    faint = [(f"{moa}{n}", 1, moa, 0.3) for moa in "ab" for n in range(10)]
+    run = train(screen(faint, 0), tmp_path / "run", "final", model="linear").out
+    calls = calls_of(predict(run, screen(faint + NEW[5:], 1), tmp_path / "calls"))
+    assert (calls.filter(like="dud") == "inactive").mean() >= 0.9
+    assert (calls.filter(regex="^[ab]") != "inactive").mean() >= 0.8
 
 
 def test_a_model_without_controls_calls_classes(plates, as_screen, tmp_path):
