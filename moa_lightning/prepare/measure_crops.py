@@ -34,7 +34,7 @@ def measure_crops(crops: np.ndarray, channels: Sequence[str], nuclei: str | None
     if nuclear is None or len(channels) == 1:
         masks = {"Cells": cell} if nuclear is None else {"Nuclei": nucleus}
     sheet = _Sheet(crops, channels, masks.get("Cells", nucleus))
-    features = {}
+    features: dict[str, np.ndarray] = {}
     for name, mask in masks.items():
         features |= {f"{name}_{key}": values for key, values in sheet.measure(name, mask, len(masks) == 1)}
     for name, shows in SPOTS.items():

@@ -22,7 +22,7 @@ def segment(crop: np.ndarray, nuclear: int | None) -> tuple[np.ndarray, np.ndarr
     stands in for the nucleus.
     """
     others = [plane for number, plane in enumerate(crop) if number != nuclear] or [crop[0]]
-    stains = sum(cv2.normalize(plane, None, 0, 1, cv2.NORM_MINMAX) for plane in others)  # type: ignore[call-overload]
+    stains = np.sum([(plane - plane.min()) / (np.ptp(plane) or 1) for plane in others], axis=0)
     nuclei = _nuclei(stains if nuclear is None else crop[nuclear])
     nothing = np.zeros(crop.shape[1:], bool)
     if not nuclei.any():
@@ -39,7 +39,7 @@ def segment(crop: np.ndarray, nuclear: int | None) -> tuple[np.ndarray, np.ndarr
     level = _levels(_smooth(stains))
     stained = level > BODY_LEVEL * _otsu(level)
     own = _distance(nucleus == 0) <= _distance((nuclei == 0) | (nucleus > 0))
-    body = _piece_at(stained & own | cv2.dilate(nucleus, _CROSS), seed)
+    body = _piece_at(np.maximum(stained & own, cv2.dilate(nucleus, _CROSS)), seed)
     return nucleus > 0, body > 0
 
 

@@ -56,7 +56,8 @@ def find(names: Iterable[str], spellings: Iterable[str]) -> str | None:
 
 def known_names(names: Iterable[str], columns: Mapping[str, str]) -> dict[str, str]:
     """{name in the table: our name}. `columns` is {our name: the user's}, and goes first."""
-    free, ours = list(names), {}
+    free = list(names)
+    ours: dict[str, str] = {}
     wanted = [(name, [str(theirs)]) for name, theirs in columns.items()]
     for name, spellings in [*wanted, *((name, [name, *others]) for name, others in KNOWN.items())]:
         found = spellings[0] if spellings[0] in free else find(free, spellings)

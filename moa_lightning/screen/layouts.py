@@ -31,7 +31,7 @@ def place_maps(maps: list[Map], lookups: list[Map], table: pd.DataFrame) -> list
             placed.append(one)
             continue
         titles = {title.casefold() for title in one.titles}
-        column, names = layout, [name for name in layouts if _without_suffix(name).casefold() in titles]
+        column, names = str(layout), [name for name in layouts if _without_suffix(name).casefold() in titles]
         if not names:
             column, names = "plate", _plates_named(one.titles, plates)
         if names:

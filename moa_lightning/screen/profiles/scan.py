@@ -119,7 +119,7 @@ def _leading_digits(word: np.uint64) -> tuple[int, int]:
     """How many of these eight characters are digits before the first that is not, and their value."""
     digits = word - _u(0x3030303030303030)
     others = (digits | (word + _u(0x4646464646464646))) & _u(0x8080808080808080)
-    count = np.int64(trailing_zeros(others)) >> 3
+    count = np.int64(trailing_zeros(others)) >> 3  # type: ignore[call-arg]
     digits = digits << _u(64 - 8 * count) if count else _u(0)
     digits = (digits * _u(10) + (digits >> _u(8))) & _u(0x00FF00FF00FF00FF)  # in pairs
     digits = (digits * _u(100) + (digits >> _u(16))) & _u(0x0000FFFF0000FFFF)  # in fours
