@@ -16,3 +16,4 @@ steps:
 classifier:
   type: MLPClassifier
   hidden_layer_sizes: [128]
+  learning_rate_init: 0.01

@@ -62,17 +62,9 @@ class Plates:
         shared = {line: digest(sorted(digests)) for line, digests in of_line.items()}
         for plate in self.plates:
             plate.content = digest([plate.content, shared[plate.line] if model.uses_controls else None])
-        if not model.classes:  # it takes its scale from the first plate
-            for plate in self.plates[1:]:
-                plate.content = digest([plate.content, self.plates[0].content])
 
     def predict(self, wanted: Sequence[Plate]) -> Iterator[tuple[Plate, Screen, Prediction]]:
         """Each wanted plate with its rows, as the model views them, and their prediction."""
-        if wanted and not self._model.classes:
-            # An untrained model keeps the scale of the first cells it meets: the same ones, in every job.
-            first = self.plates[0]
-            assert first.rows is not None
-            self._model.predict(self._line_controls(first.line) or first.rows, np.arange(1))
         batch: list[tuple[Plate, Screen]] = []
         for plate, rows in self._rows(wanted):
             if batch and batch[0][0].line != plate.line:

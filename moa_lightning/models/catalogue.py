@@ -1,6 +1,7 @@
 """The closed list of types that an estimator's settings, or its saved file, may name."""
 
 import sys
+import warnings
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
@@ -49,6 +50,7 @@ INTERNALS = [
     "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
     "sklearn.tree._tree.Tree",
 ]
+INTERRUPTED = "Training interrupted"
 LEAST_PROBABILITY = 1e-3  # a class that no tree or neighbour voted for is unlikely, not impossible
 
 
@@ -67,11 +69,19 @@ def build_steps(settings: Mapping[str, Mapping[str, Any] | None], seed: int = 0)
     ]
 
 
-def fit_balanced(classifier: Any, values: np.ndarray, labels: np.ndarray) -> Any:
+def fit_balanced(classifier: Any, values: np.ndarray, labels: np.ndarray, weigh: bool = True) -> Any:
     """Fit with every class weighing the same, where the classifier takes weights."""
-    if has_fit_parameter(classifier, "sample_weight"):
-        return classifier.fit(values, labels, sample_weight=compute_sample_weight("balanced", labels))
-    return classifier.fit(values, labels)
+    weigh = weigh and has_fit_parameter(classifier, "sample_weight")
+    weights = {"sample_weight": compute_sample_weight("balanced", labels)} if weigh else {}
+    with warnings.catch_warnings():
+        # scikit-learn's network catches Ctrl-C, and comes back half trained with only this warning.
+        warnings.filterwarnings("error", INTERRUPTED)
+        try:
+            return classifier.fit(values, labels, **weights)
+        except UserWarning as warning:
+            if str(warning).startswith(INTERRUPTED):
+                raise KeyboardInterrupt from warning
+            raise
 
 
 def class_logits(classifier: Any, values: np.ndarray) -> np.ndarray:

@@ -121,10 +121,7 @@ class Estimator:
         values = values[rows]
         for step in self._steps:
             values = step.fit_transform(values, codes[rows])
-        if self.recipe.balance == "weights":
-            catalogue.fit_balanced(self._classifier, values, codes[rows])
-        else:
-            self._classifier.fit(values, codes[rows])
+        catalogue.fit_balanced(self._classifier, values, codes[rows], self.recipe.balance == "weights")
 
     def tune(self, screen: Screen, part: np.ndarray, fitting: Fitting) -> None:
         """Fit again, on the old rows and the new line's together."""

@@ -1,4 +1,5 @@
 import json
+from unittest.mock import patch
 from zipfile import ZipFile
 
 import numpy as np
@@ -92,6 +93,12 @@ def test_the_papers_trees_leave_out_bad_images(plates, as_screen):
     screen = as_screen(table.assign(bad_image=table["site"] == "2"), "image")
     assert set(make_model("gbt_paper").view(screen).metadata["site"]) == {"1"}
     assert len(make_model("gbt").view(screen)) == len(screen)
+
+
+def test_ctrl_c_does_not_leave_a_half_trained_model(plates, as_screen):
+    stop = patch("sklearn.neural_network.MLPClassifier._backprop", side_effect=KeyboardInterrupt)
+    with stop, pytest.raises(KeyboardInterrupt):
+        fitted(as_screen(plates()), "mlp")
 
 
 def test_boosting_never_stops_early_on_a_random_split():
