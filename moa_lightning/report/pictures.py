@@ -11,7 +11,7 @@ from moa_lightning.report.colours import rgb
 
 # The nuclear channel takes the first. Green and magenta come next: they differ for every kind of sight.
 TINTS = ["#2d6bff", "#00d050", "#e020c0", "#e0a000", "#00c0d0", "#e04020", "#9060ff", "#a0a0a0"]
-GAMMA = 0.8  # so that dim cells show beside mitotic ones
+GAMMA = 0.85  # so that dim cells show beside mitotic ones
 TILE = 96  # a crop's width on the page, in pixels
 
 
@@ -30,14 +30,20 @@ class Stains:
         self, crops: Sequence[np.ndarray], channels: Sequence[str], nuclei: str | None = None
     ) -> None:
         steps = [max(1, crop.shape[-1] // 32) for crop in crops]
-        some = [crop[:, ::n, ::n].reshape(len(channels), -1) for crop, n in zip(crops, steps, strict=True)]
-        low, high = np.nanquantile(np.hstack(some).astype(np.float32), [0.02, 0.996], axis=1)[..., None, None]
+        some = [
+            crop[:, ::n, ::n].reshape(len(channels), -1) * 1.0 for crop, n in zip(crops, steps, strict=True)
+        ]
+        ends = np.array([np.quantile(np.nan_to_num(pixels), [0.1, 0.998], axis=1) for pixels in some])
+        # The few brightest cells may burn out. Or they would leave all the others dark.
+        low, high = (
+            np.quantile(ends[:, n], share, axis=0)[:, None, None] for n, share in enumerate([0.25, 0.8])
+        )
         self._low, self._span = low.astype(np.float32), np.where(high > low, high - low, 1).astype(np.float32)
         order = sorted(channels, key=lambda name: name != (nuclei or "DNA"))
         tints = dict(zip(order, TINTS if len(order) > 1 else ["#ffffff"], strict=False))
         self.legend = {name: tints[name] for name in channels}
         self._tints = np.array([*map(rgb, self.legend.values())], np.float32)
-        self._tints /= max(1.0, self._tints.sum(axis=0).max() / 400)  # or many channels add up to white
+        self._tints /= max(1.0, self._tints.sum(axis=0).max() / 340)  # or many channels add up to white
 
     def levels(self, crop: np.ndarray) -> np.ndarray:
         return np.nan_to_num((crop - self._low) / self._span).clip(0, 1) ** GAMMA

@@ -154,10 +154,13 @@ def _clusters(page: Page, outputs: Outputs) -> None:
     z = z[z.abs().mean().nlargest(MOST_FEATURES).index]
     # Features that move together stand together.
     z = z.iloc[:, np.argsort(np.linalg.svd(z.fillna(0).clip(-10, 10), full_matrices=False)[2][0])]
-    canvas = clustered(z, outputs.table("linkage.csv").to_numpy(float), Z_SCORE, table["cluster"])
+    linkage = outputs.table("linkage.csv").to_numpy(float)
+    canvas = clustered(z, linkage, Z_SCORE, table["cluster"])
     page.section("Clusters")
     page.figure(
-        "clusters", canvas, f"The hits by their {z.shape[1]} most changed features. Numbers are clusters."
+        "clusters",
+        canvas,
+        f"{len(linkage) + 1:,} hits by their {z.shape[1]} most changed features. Numbers are clusters.",
     )
     telling = outputs.table("cluster_features.csv").groupby("cluster").head(3)
     telling["features"] = telling["feature"] + telling["z"].map(" {:+.1f}".format)
@@ -187,7 +190,8 @@ def _enrichment(page: Page, outputs: Outputs, fdr: float) -> None:
     else:
         page.text(f"No gene set is enriched in any cluster at q below {fdr:g}.")
     table = table.head(1000).drop(columns=["background", "p"]).astype({"fold": float})
-    page.table(table.assign(genes=table["genes"].str.replace("|", ", ")), "The best rows of enrichment.csv.")
+    genes = [listing(names.split("|"), 15) for names in table["genes"]]
+    page.table(table.assign(genes=genes), "The best rows of enrichment.csv.")
     if len(unmatched := outputs.table("unmatched.csv")):
         names = listing(unmatched[outputs.perturbation], 20)
         page.text(f"In no gene set, and listed in unmatched.csv: {names}. Old symbols need aliases=.")

@@ -77,7 +77,11 @@ def ranking(page: Page, outputs: Outputs, facts: dict[str, Any] | None) -> None:
         canvas = clustered(
             grid.set_axis(facts["classes"], axis=1), linkage, Ramp("probability"), probabilities["group"]
         )
-        page.figure("probabilities", canvas, "Each hit's probability of each class. Numbers are groups.")
+        page.figure(
+            "probabilities",
+            canvas,
+            f"The probability of each class, for {len(linkage) + 1:,} hits. Numbers are groups.",
+        )
     _hit_lists(page, outputs.table("hit_lists.csv"))
     if len(probabilities):
         new = probabilities[probabilities["new_phenotype"]].sort_values("group", kind="stable")

@@ -90,7 +90,9 @@ def track_wandb(
 def _log_results(run: wandb.Run, out: Path) -> None:
     metrics = read_record(out / "metrics.json")
     outputs = Outputs(out, metrics["perturbation"])
-    scores = {side: metrics[side] for side in ("test", "validation", "before", "chance") if side in metrics}
+    scores: dict[str, Any] = {
+        side: metrics[side] for side in ("test", "validation", "before", "chance") if side in metrics
+    }
     scores |= {f"baseline_{name}": levels for name, levels in metrics["baselines"].items()}
     logged: dict[str, Any] = {key: metrics[key] for key in ("simulated", "saw_of_test")}
     for side, levels in scores.items():

@@ -59,7 +59,7 @@ def embeddings(page: Page, outputs: Outputs, folds: int) -> None:
     classes = wells["label"].astype("string").fillna("no label").mask(wells["control"], "control")
     grey = {"control": Mark(GREY), "no label": Mark(GREY, square=True)}
     page.figure("map_class", scatter(x, y, classes, tips, "By class", grey), "")
-    for column in ("cell_line", "plate", "part"):
+    for column in ("cell_line", "batch", "plate", "part"):
         kinds, words = wells[column].replace("", "unused"), column.replace("_", " ")
         if kinds.nunique() > 1:
             page.figure(f"map_{column}", scatter(x, y, kinds, tips, f"By {words}"), "")

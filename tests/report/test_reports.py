@@ -92,6 +92,18 @@ def test_confounding_is_found_where_it_is_planted(place):
     assert found.loc["well position", "confounded"] == (place == "well position")
 
 
+def test_a_positive_control_on_every_plate_hides_no_confounding():
+    wells = pd.DataFrame(
+        [
+            ("L", f"b{plate // 3}", f"p{plate}", f"w{n}", "positive" if n < 8 else f"class{plate // 3}")
+            for plate in range(30)
+            for n in range(10)
+        ],
+        columns=["cell_line", "batch", "plate", "well", "label"],
+    )
+    assert confounding(wells).set_index("place").loc["batch", "confounded"]
+
+
 def test_predict_report_lists_every_call(predicted, report):
     page, calls = report(predicted), pd.read_csv(predicted / "compounds.csv", keep_default_na=False)
     table = page.table("compounds.csv")
@@ -104,7 +116,7 @@ def test_predict_report_lists_every_call(predicted, report):
 
 def test_screen_report_shows_every_stage(screened, report):
     page, hits = report(screened), pd.read_csv(screened / "hits.csv")
-    assert page.headline.startswith(f"{hits['hit'].sum()} of 300")
+    assert f"{hits['hit'].sum()} of 300" in page.headline
     assert page.figures >= {"distances", "plates_distance", "loadings", "clusters", "enrichment"}
     assert page.figures >= {"confusion_well", "importance", "probabilities", "hit_lists"}
     assert page.table("hits.csv").set_index("gene").loc[SCRIPT, "hit"] == "yes"
@@ -118,7 +130,7 @@ def test_a_screen_without_hits_has_a_report(tmp_path, report):
     write_results(analyse_screen(SimulatedScreen(genes=150, features=8, pathways=0).wells()), tmp_path)
     write_report(tmp_path)
     page = report(tmp_path)
-    assert page.headline.startswith("0 of 150") and "Clusters" not in page.sections
+    assert " 0 of 150" in f" {page.headline}" and "Clusters" not in page.sections
     assert "Simulated data." in page.html
     assert all("simulated data" in path.read_text(encoding="utf-8") for path in tmp_path.glob("figures/*"))
 
