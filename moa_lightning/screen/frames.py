@@ -1,6 +1,7 @@
 """Metadata of millions of rows, with its text as categories."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,8 @@ import pyarrow as pa
 
 from moa_lightning.screen.tables import unguarded
 from moa_lightning.screen.values import as_text
+
+Key = TypeVar("Key")
 
 
 def as_slice(rows: np.ndarray) -> slice | np.ndarray:
@@ -28,6 +31,20 @@ def stack_tables(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
         else:
             stacked[name] = pd.concat(parts, ignore_index=True)
     return pd.DataFrame(stacked, pd.RangeIndex(sum(map(len, tables))))
+
+
+def values_at(column: pd.Series, rows: np.ndarray) -> list[object]:
+    """As Python objects; a missing category is None."""
+    if column.dtype != "category":
+        return column.iloc[rows].tolist()
+    return np.array([*column.cat.categories.to_numpy(object), None])[
+        column.cat.codes.to_numpy()[rows]
+    ].tolist()
+
+
+def numbered(keys: Iterable[Key], numbers: dict[Key, int]) -> np.ndarray:
+    """Each key's number. New keys get the next ones."""
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 
 
 def as_categories(table: pd.DataFrame) -> pd.DataFrame:

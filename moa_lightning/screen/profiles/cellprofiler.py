@@ -14,7 +14,7 @@ import pandas as pd
 from moa_lightning.errors import UserError, listing
 from moa_lightning.screen import tables
 from moa_lightning.screen.columns import NO_CELLS, PREFIX, find
-from moa_lightning.screen.frames import stack_tables
+from moa_lightning.screen.frames import numbered, stack_tables, values_at
 from moa_lightning.screen.profiles.blocks import Block, Sorter
 from moa_lightning.screen.profiles.delimited import Text
 from moa_lightning.screen.profiles.shelf import Shelf, stack_blocks
@@ -38,8 +38,10 @@ class Export:
     def blocks(self, sorter: Sorter) -> Iterator[Block]:
         """A row for each cell. Whole images are joined together, a few at a time."""
         images = None if self.images is None else _read_images(self.images, sorter)
-        numbers = {} if images is None else {key: number for number, key in enumerate(_keys(images))}
-        if images is not None and len(numbers) < len(images):
+        numbers: dict[tuple[object, ...], int] = {}
+        if images is not None and len({*numbered(_keys(images, np.arange(len(images))), numbers)}) < len(
+            images
+        ):
             raise UserError(f"{self.path} has one ImageNumber twice. Keep each run in its own folder.")
         per_bin = max(8, 40_000 // sum(len(source.names) for source in self.objects.values()))
         n_kinds = len(self.objects)
@@ -95,11 +97,16 @@ def find_exports(sources: list[Source]) -> tuple[list[Export], list[Source]]:
             images = {
                 match[1]: Text(file) for file in beside if (match := _IMAGES.fullmatch(tables.stem(file)))
             }
-        prefixes: dict[str, Source | None] = dict(sorted(images.items(), key=lambda item: -len(item[0])))
+        prefixes: dict[str, Source | None] = dict(sorted(images.items()))
         if not images and (prefix := _shared_prefix(objects)) is not None:
             prefixes[prefix] = None
         for prefix, image in prefixes.items():
-            mine = {title: objects.pop(title) for title in list(objects) if title.startswith(prefix)}
+            longer = tuple(other for other in prefixes if len(other) > len(prefix))
+            mine = {
+                title: source
+                for title, source in objects.items()
+                if title.startswith(prefix) and not title.startswith(longer)
+            }
             kinds = {
                 title.removeprefix(prefix).removeprefix("Per_"): source for title, source in mine.items()
             }
@@ -135,14 +142,13 @@ def _rank(kind: tuple[str, Source]) -> tuple[int, int, str]:
     return (rank if len(source.names) > 12 else rank + len(order)), -len(source.names), name
 
 
-def _keys(table: pd.DataFrame) -> Iterator[tuple[str, ...]]:
-    return table[[name for name in IMAGE_KEY if name in table]].itertuples(index=False, name=None)
+def _keys(table: pd.DataFrame, rows: np.ndarray) -> Iterator[tuple[object, ...]]:
+    return zip(*(values_at(table[name], rows) for name in IMAGE_KEY if name in table), strict=True)
 
 
-def _number_images(objects: pd.DataFrame, numbers: dict[tuple[str, ...], int]) -> np.ndarray:
+def _number_images(objects: pd.DataFrame, numbers: dict[tuple[object, ...], int]) -> np.ndarray:
     codes = group_codes(objects, [name for name in IMAGE_KEY if name in objects])
-    first = objects.iloc[first_rows(codes)]
-    return np.array([numbers.setdefault(key, len(numbers)) for key in _keys(first)], np.int64)[codes]
+    return numbered(_keys(objects, first_rows(codes)), numbers)[codes]
 
 
 def _read_images(source: Source, sorter: Sorter) -> pd.DataFrame:
@@ -189,7 +195,10 @@ def _join(parts: dict[str, Block], where: Path) -> Block:
     while waiting:
         pairs = ((name, other) for name in waiting for other in links)
         related = [
-            pair for pair in pairs if any(_parents(parts, *way) is not None for way in (pair, pair[::-1]))
+            (one, other)
+            for one, other in pairs
+            if f"{one}_Parent_{other}" in parts[one].metadata
+            or f"{other}_Parent_{one}" in parts[other].metadata
         ]
         name, other = related[0] if related else (waiting[0], cells_name)
         waiting.remove(name)
@@ -197,10 +206,10 @@ def _join(parts: dict[str, Block], where: Path) -> Block:
         if (parents := _parents(parts, other, name)) is not None:
             row = parents[row]
         elif (parents := _parents(parts, name, other)) is not None:
-            children = (
-                pd.DataFrame({"row": parents}).reset_index().merge(pd.DataFrame({"row": row, "cell": cell}))
-            )
-            cell, row = children["cell"].to_numpy(), children["index"].to_numpy()
+            owner = np.full(len(parts[other]) + 1, -1)  # the last is for children with no parent
+            owner[row] = cell
+            row = np.flatnonzero(owner[parents] >= 0)
+            cell = owner[parents[row]]
         else:
             row = _rows_of(parts[name], cells, "ObjectNumber")
             if len(parts[name]) != len(cells) or (row < 0).any():
@@ -226,7 +235,9 @@ def _rows_of(parents: Block, children: Block, column: str) -> np.ndarray:
     """For each child, the row that has its number within the same image; -1 if none has."""
 
     def keys(block: Block, name: str) -> pd.Index:
-        return pd.Index(block.metadata["#image"] * 2**32 + block.metadata[name].fillna(0).astype(np.int64))
+        return pd.Index(
+            block.metadata["#image"].to_numpy() * 2.0**24 + np.asarray(block.metadata[name], float)
+        )
 
     if (own := keys(parents, "ObjectNumber")).has_duplicates:
         raise UserError("A CellProfiler table has one object twice. Keep each run's files in its own folder.")

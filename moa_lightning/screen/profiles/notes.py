@@ -1,24 +1,28 @@
 """Rows of a feature table that are no measurement: blanks, units, remarks and totals."""
 
+import re
+
 import numpy as np
 
 from moa_lightning.screen.columns import FILE
 from moa_lightning.screen.profiles.blocks import Block
 from moa_lightning.screen.wells import well_position
 
-TOTALS = r"(?:grand )?(?:totals?|sum|mean|average|median|sd|std|stdev)\s*:?"
+TOTALS = re.compile(r"(?:grand )?(?:totals?|sum|mean|average|median|sd|std|stdev)\s*:?", re.IGNORECASE)
 
 
 def without_notes(block: Block) -> Block:
-    text = block.metadata.select_dtypes("category").drop(columns=FILE, errors="ignore")
     if not block.names:
         return block
+    text = block.metadata[
+        [name for name, kind in block.metadata.dtypes.items() if kind == "category" and name != FILE]
+    ]
     numberless = np.isnan(block.values[0]) & np.isnan(block.values[-1])
     numberless[numberless] = np.isnan(block.values[:, numberless]).all(axis=0)
     totals = np.zeros(len(block), bool)
     for _, column in text.iloc[:, :3].items():
-        if (named := column.cat.categories.str.fullmatch(TOTALS, case=False)).any():
-            totals |= column.isin(column.cat.categories[named]).to_numpy()
+        if named := list(filter(TOTALS.fullmatch, column.cat.categories.tolist())):
+            totals |= column.isin(named).to_numpy()
     if not len(suspects := np.flatnonzero(numberless | totals)):
         return block
     stated = text.iloc[suspects].astype("string")

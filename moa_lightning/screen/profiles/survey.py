@@ -1,10 +1,9 @@
 """The distinct places (file, plate, well, site...) of a feature table, gathered while it is read."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby, repeat
 from operator import itemgetter
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ import pandas as pd
 from moa_lightning.errors import UserError, listing
 from moa_lightning.screen.columns import COLUMN, FILE, INTERNAL, ROW, ROW_NUMBER, find, has_wells, simple
 from moa_lightning.screen.design import IMAGE, WELL
+from moa_lightning.screen.frames import numbered, values_at
 from moa_lightning.screen.platemap import name_rows
 from moa_lightning.screen.profiles.blocks import Block
 from moa_lightning.screen.profiles.cellprofiler import IMAGE_KEY
@@ -19,7 +19,6 @@ from moa_lightning.screen.roles import IMAGE_NUMBER, MEASUREMENT, OBJECT, TIME
 from moa_lightning.screen.screen import Level, first_rows, group_codes
 
 PLACE = "#place"  # a row's position among the places
-Key = TypeVar("Key")
 
 
 class Survey:
@@ -43,9 +42,9 @@ class Survey:
         keys = [name for name in table if name in INTERNAL or self._is_key(name)]
         codes = group_codes(table, keys)
         first = first_rows(codes)
-        stated = {key: _values(table[key], first) for key in keys}
+        stated = {key: values_at(table[key], first) for key in keys}
         n_known = len(self._places)
-        found = _numbered(zip(repeat(tuple(keys)), zip(*stated.values(), strict=True)), self._places)
+        found = numbered(zip(repeat(tuple(keys)), zip(*stated.values(), strict=True)), self._places)
 
         plate = [key for key in ("cell_line", "plate" if "plate" in keys else FILE) if key in keys]
         well = ["well"] if "well" in keys else [find(keys, ROW), find(keys, COLUMN)]
@@ -59,7 +58,7 @@ class Survey:
         self._facts[found, 0] += np.bincount(codes)
         for column, (names, numbers) in enumerate([(plate, self._plates), (run, self._runs)], start=1):
             values = zip(*(stated[name] for name in names if name in stated), strict=True)
-            self._facts[found, column] = _numbered(values, numbers)
+            self._facts[found, column] = numbered(values, numbers)
 
         number = find(table, OBJECT)
         self.has_objects |= number is not None
@@ -148,16 +147,3 @@ def _grown(values: np.ndarray, size: int, fill: float) -> np.ndarray:
     if len(values) >= size:
         return values
     return np.concatenate([values, np.full((2 * size - len(values), *values.shape[1:]), fill, values.dtype)])
-
-
-def _values(column: pd.Series, rows: np.ndarray) -> list[object]:
-    if column.dtype != "category":
-        return column.iloc[rows].tolist()
-    return np.array([*column.cat.categories.to_numpy(object), None])[
-        column.cat.codes.to_numpy()[rows]
-    ].tolist()
-
-
-def _numbered(keys: Iterable[Key], numbers: dict[Key, int]) -> np.ndarray:
-    """Each key's number. New keys get the next ones."""
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
