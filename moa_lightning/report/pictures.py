@@ -11,7 +11,7 @@ from moa_lightning.report.colours import rgb
 
 # The nuclear channel takes the first. Green and magenta come next: they differ for every kind of sight.
 TINTS = ["#2d6bff", "#00d050", "#e020c0", "#e0a000", "#00c0d0", "#e04020", "#9060ff", "#a0a0a0"]
-GAMMA = 0.85  # so that dim cells show beside mitotic ones
+HALF_BRIGHT = 0.5  # the share of a bright cell's peak that is shown at half brightness
 TILE = 96  # a crop's width on the page, in pixels
 
 
@@ -34,7 +34,7 @@ class Stains:
             crop[:, ::n, ::n].reshape(len(channels), -1) * 1.0 for crop, n in zip(crops, steps, strict=True)
         ]
         ends = np.array([np.quantile(np.nan_to_num(pixels), [0.1, 0.998], axis=1) for pixels in some])
-        # The few brightest cells may burn out. Or they would leave all the others dark.
+        # Not by the few brightest cells, which would leave all the others dark.
         low, high = (
             np.quantile(ends[:, n], share, axis=0)[:, None, None] for n, share in enumerate([0.25, 0.8])
         )
@@ -43,10 +43,12 @@ class Stains:
         tints = dict(zip(order, TINTS if len(order) > 1 else ["#ffffff"], strict=False))
         self.legend = {name: tints[name] for name in channels}
         self._tints = np.array([*map(rgb, self.legend.values())], np.float32)
-        self._tints /= max(1.0, self._tints.sum(axis=0).max() / 340)  # or many channels add up to white
+        self._tints /= max(1.0, self._tints.sum(axis=0).max() / 440)  # or many channels add up to white
 
     def levels(self, crop: np.ndarray) -> np.ndarray:
-        return np.nan_to_num((crop - self._low) / self._span).clip(0, 1) ** GAMMA
+        """From 0 towards 1, which is never reached: the brightest cells keep their structure."""
+        signal = np.nan_to_num((crop - self._low) / self._span).clip(0)
+        return signal / (signal + HALF_BRIGHT)
 
     def colour(self, crop: np.ndarray) -> np.ndarray:
         return np.tensordot(self.levels(crop), self._tints, (0, 0)).clip(0, 255).astype(np.uint8)
