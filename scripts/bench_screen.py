@@ -62,11 +62,10 @@ def plain_script(folder: Path) -> None:
     cells = pd.concat(plates, ignore_index=True)
     del plates
     wells = pd.read_csv(folder / "out/wells.csv").query("part == 'train'")
-    taught = cells.merge(wells[[*KEYS, "training_class"]]).groupby("training_class")
-    taught = taught.sample(40_000 // taught.ngroups, random_state=0)
-    forest = RandomForestClassifier(128, n_jobs=-1, random_state=0).fit(
-        taught[features], taught["training_class"]
-    )
+    taught = cells.merge(wells[[*KEYS, "training_class"]]).sample(frac=1, random_state=0)
+    taught = taught.groupby("training_class").head(40_000 // wells["training_class"].nunique())
+    forest = RandomForestClassifier(128, class_weight="balanced", n_jobs=-1, random_state=0)
+    forest.fit(taught[features], taught["training_class"])
     scores = pd.DataFrame(forest.predict_proba(cells[features]), columns=forest.classes_)
     by_well = [cells[key] for key in KEYS]
     scores.groupby(by_well).agg(["median", "sem"]).to_csv(folder / "plain_scores.csv")

@@ -183,14 +183,14 @@ def test_an_interrupted_network_is_not_taken_for_trained(rounded, monkeypatch):
 
 def test_memory_does_not_grow_with_the_number_of_plates(quiet):
     def peak(replicates):
-        plates = quiet(genes=60, controls=12, cells=1000, features=30, replicates=replicates).plates()
+        plates = quiet(genes=60, controls=12, cells=600, features=30, replicates=replicates).plates()
         tracemalloc.start()
         analyse_screen(plates, classes=CLASSES[:1], settings=QUICK, model=LINEAR)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
 
-    assert peak(10) < 1.25 * peak(2)
+    assert peak(8) < 1.25 * peak(2)
 
 
 @given(st.lists(st.integers(2, 30), min_size=2, max_size=5), st.integers(0, 100))

@@ -44,7 +44,9 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture
-def run(command, folder, tmp_path):
+def run(command, folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("moa_lightning.cli.screen.end_with_report", str)  # the guide's runs draw theirs
+
     def run(*arguments, out="out"):
         command("moa-screen", "job=screen.yaml", *arguments, f"out={tmp_path / out}", cwd=folder)
         return tmp_path / out
