@@ -23,6 +23,7 @@ _SPELLINGS = {
 KNOWN = {name: spellings.split() for name, spellings in _SPELLINGS.items()}
 ROW = ["row", "wellrow", "rowid", "rowname", "platerow"]
 COLUMN = ["column", "col", "wellcolumn", "wellcol", "columnid", "colid", "platecolumn"]
+REPLICATE = ["replicate", "rep", "repeat", "replicateid", "replicatenumber", "biologicalreplicate"]
 DOSE_UNIT = ["concentrationunit", "concentrationunits", "doseunit", "doseunits", "concunit", "unit", "units"]
 
 # Columns that the readers add for themselves.
@@ -98,7 +99,7 @@ def recognise(table: pd.DataFrame, columns: Mapping[str, str], where: str = "The
     if "site" in table:
         table["site"] = respell(table["site"], plain_number)
     if "concentration" in table:
-        table["concentration"] = to_doses(table["concentration"], where)
+        table["concentration"] = to_doses(table["concentration"], where, table.get("compound"))
         _to_one_unit(table)
     for name in table.columns.intersection([*KNOWN, *columns]).drop("concentration", errors="ignore"):
         table[name] = one_spelling(table[name])

@@ -8,8 +8,18 @@ import numpy as np
 import pandas as pd
 
 from moa_lightning.errors import UserError, listing, not_among
-from moa_lightning.screen.columns import COLUMN, DOSE_UNIT, KNOWN, ROW, find, known_names, recognise, simple
-from moa_lightning.screen.design import Design
+from moa_lightning.screen.columns import (
+    COLUMN,
+    DOSE_UNIT,
+    KNOWN,
+    REPLICATE,
+    ROW,
+    find,
+    known_names,
+    recognise,
+    simple,
+)
+from moa_lightning.screen.design import WELL, Design
 from moa_lightning.screen.layouts import LAYOUT
 from moa_lightning.screen.maps import read_maps
 from moa_lightning.screen.platemap import join_maps, match_rows, name_rows, renamed_like, shown
@@ -58,7 +68,17 @@ class Describer:
         self.mapped_plates = {plate.casefold() for column in plates for plate in column.unique()}
         listed = [name for table in self._exclusions.values() for name in table if not is_place(name)]
         spellings = [name for names in KNOWN.values() for name in names]
-        self._keys = {*spellings, *ROW, *COLUMN, *DOSE_UNIT, *LAYOUT, *IMAGE_NUMBER, *TIME, "tablenumber"}
+        self._keys = {
+            *spellings,
+            *ROW,
+            *COLUMN,
+            *DOSE_UNIT,
+            *REPLICATE,
+            *LAYOUT,
+            *IMAGE_NUMBER,
+            *TIME,
+            "tablenumber",
+        }
         self._keys |= {simple(name) for name in [*self.columns, *self.map_columns, *listed]}
 
     def _known_as(self, name: str) -> str | None:
@@ -74,13 +94,14 @@ class Describer:
         return simple(name) in self._keys or bool(FLAG.fullmatch(simple(name)))
 
     def check_columns(self, names: Sequence[str], where: str, is_store: bool = False) -> None:
-        """Every column that a key names has to be somewhere."""
-        names = [*names, *(name for one in self.maps for name in one.original)]
+        """Every column that a key names has to be somewhere. `names` has the likely metadata first."""
+        mapped = [name for one in self.maps for name in one.original]
+        names, likely = [*names, *mapped], [*names[:20], *mapped]
         found = known_names(names, self.columns)
         for known, theirs in self._theirs.items():
             renamed = (is_store or not self.strict) and known in found.values()
             if not find(names, [str(theirs)]) and not renamed:
-                raise not_among(f"data.columns.{known}", theirs, f"a column of {where}", names)
+                raise not_among(f"data.columns.{known}", theirs, f"a column of {where}", likely)
         for key, name in self.named.items():
             for known in KNOWN.keys() & found.values():  # a store has `treatment` as `compound`
                 if self._column(name) not in found.values() and simple(name) in KNOWN[known]:
@@ -88,7 +109,7 @@ class Describer:
             present = self._column(name) in found.values()
             if self.strict and not present and name not in ("moa", "compound"):
                 what = f"a column of {where}" + (" or its plate maps" if self.maps else "")
-                raise not_among(f"data.{key}", name, what, names)
+                raise not_among(f"data.{key}", name, what, likely)
         pairs = (pair for one in self.maps for pair in known_names(one.original, self.columns).items())
         if taken := {
             f"{ours} from {theirs}": None for theirs, ours in pairs if simple(theirs) != simple(ours)
@@ -108,9 +129,11 @@ class Describer:
         kept = ~self._excluded(table)
         if not kept.any():
             raise UserError(f"data.exclude leaves nothing of {where}.")
-        _tell_plates_apart(table)
+        stated = [name for name in ("batch", find(table, REPLICATE)) if name in table]
         for name, default in DEFAULTS.items():
             table[name] = table.get(name, pd.Series(index=table.index)).astype("string").fillna(default)
+        for name in stated:
+            _tell_plates_apart(table, name)
         for name in self.named.values():
             source = self._column(name)
             if source in table and name != "concentration":
@@ -198,13 +221,10 @@ def _fill_from_plate(table: pd.DataFrame) -> None:
             )
 
 
-def _tell_plates_apart(table: pd.DataFrame) -> None:
-    """Plates are told apart by line and name. Where batches reuse a name, the batch joins it."""
-    if not {"batch", "plate", "well"} <= {*table}:
-        return
-    well = [name for name in ("cell_line", "plate", "well") if name in table]
-    wells = table[[*well, "batch"]].dropna(subset=["batch", "plate", "well"]).drop_duplicates()
-    if len(reused := wells.loc[wells.duplicated(well), "plate"].unique()):
-        log.info(f"Several batches have a plate {listing(reused, 4)}, so these are named BATCH/PLATE.")
-        rename = table["plate"].isin(reused) & table["batch"].notna()
-        table["plate"] = table["plate"].mask(rename, table["batch"] + "/" + table["plate"])
+def _tell_plates_apart(table: pd.DataFrame, by: str) -> None:
+    """Plates are told apart by line and name. Where batches or replicates reuse a name, theirs joins it."""
+    wells = table[[*WELL, by]].dropna().drop_duplicates()
+    if len(reused := wells.loc[wells.duplicated(WELL), "plate"].unique()):
+        log.info(f"Wells of plate {listing(reused, 4)} recur by {by}, so these plates are named {by}/plate.")
+        rename = table["plate"].isin(reused) & table[by].notna()
+        table["plate"] = table["plate"].mask(rename, table[by] + "/" + table["plate"])

@@ -52,14 +52,14 @@ def to_number(text: str, decimal: str | None, where: str) -> float | None:
         return None
 
 
-def to_doses(column: pd.Series, where: str) -> pd.Series:
-    """Numbers as they are; with molar units, in µM. Any other unit has to be the same throughout."""
+def to_doses(column: pd.Series, where: str, compounds: pd.Series | None = None) -> pd.Series:
+    """Numbers as they are; with molar units, in µM. One compound cannot have units of two kinds."""
     if pd.api.types.is_numeric_dtype(column):
         return column.astype(float)
     codes, texts = pd.factorize(respell(column, lambda text: normalize("NFKC", text)))
     parts = [found.groups("") if (found := _QUANTITY.fullmatch(text)) else (text, "") for text in texts]
     decimal = decimal_mark(number for number, _ in parts)
-    doses, units = [], set()
+    doses, units = [], []
     for text, (number, unit) in zip(texts, parts, strict=True):
         if (dose := to_number(number, decimal, where)) is None:
             raise UserError(
@@ -67,10 +67,14 @@ def to_doses(column: pd.Series, where: str) -> pd.Series:
                 "right column with data.columns.concentration=."
             )
         doses.append(float(f"{dose * MOLAR.get(unit.casefold(), 1):.12g}"))  # 100 nM equals 0.1 µM
-        if unit:
-            units.add("µM" if unit.casefold() in MOLAR else unit.casefold())
-    if len(units) > 1:
-        raise UserError(f"{where} mixes concentrations in {listing(sorted(units))}. Give them one unit.")
+        units.append("µM" if unit.casefold() in MOLAR else unit.casefold() or None)
+    if len({*units} - {None}) > 1:
+        groups = (
+            np.zeros(len(codes)) if compounds is None else respell(compounds, folded).fillna("").to_numpy()
+        )
+        for _, used in pd.Series(np.array([*units, None])[codes]).dropna().groupby(pd.Series(groups)):
+            if used.nunique() > 1:
+                raise UserError(f"{where} mixes concentrations in {listing(used.unique())}. Use one unit.")
     return pd.Series(np.array([*doses, np.nan])[codes], column.index)
 
 

@@ -84,8 +84,10 @@ def test_one_plate_name_in_two_lines_is_two_plates(write):
     assert column(screen, "cell_line") == ["T47D", "KPL4"] and column(screen, "compound") == ["-", "taxol"]
 
 
-def test_one_plate_name_in_two_batches_is_two_plates(write):
-    screen = open_screen(write("wells.csv", "batch,plate,well,area\nw1,P1,A1,1\nw2,P1,A1,2\nw2,P2,A1,2\n"))
+@pytest.mark.parametrize("by", ["batch", "Replicate"])
+def test_one_plate_name_in_two_batches_or_replicates_is_two_plates(write, by):
+    screen = open_screen(write("wells.csv", f"{by},plate,well,area\nw1,P1,A1,1\nw2,P1,A1,2\nw2,P2,A1,2\n"))
+    assert screen.level == "well"
     assert column(screen, "plate") == ["w1/P1", "w2/P1", "P2"]
 
 

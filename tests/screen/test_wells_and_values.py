@@ -34,6 +34,8 @@ def test_doses_with_molar_units_are_in_micromolar():
     np.testing.assert_array_equal(doses, [0.1, 0.1, 1000, 3, np.nan, np.nan])
     table = pd.DataFrame({"Dose": ["10", "10"], "dose_unit": ["nM", "uM"]})
     assert recognise(table, {})["concentration"].tolist() == [0.01, 10]
+    table = pd.DataFrame({"drug": ["DMSO", "EGF", "taxol"], "dose": ["0.1%", "5 ng/ml", "30 nM"]})
+    assert recognise(table, {})["concentration"].tolist() == [0.1, 5, 0.03]
 
 
 @pytest.mark.parametrize(

@@ -183,9 +183,9 @@ def _headers(sources: Sequence[Source | Export], sorter: Sorter) -> list[str]:
         for table in ([source.images, *source.objects.values()] if isinstance(source, Export) else [source])
         if table is not None
     ]
-    roles = {
-        name: role
-        for header in {(*t.names, *t.constants) for t in tables}
-        for name, role in sorter.roles(header).items()
-    }
-    return sorted(roles, key=lambda name: roles[name] is not Role.METADATA)
+    text = {name for table in tables for name in table.worded}
+    headers = dict.fromkeys((*table.names, *table.constants) for table in tables)
+    roles = {name: role for header in headers for name, role in sorter.roles(header).items()}
+    return sorted(
+        roles, key=lambda name: ("FileName_" in name, roles[name] is not Role.METADATA and name not in text)
+    )
