@@ -2,8 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,7 +61,8 @@ def classify(
         fitted, rows = fit(fold, tried), part[wells] == fold
         return fitted, pd.Series(fitted.probabilities(values[rows]).argmax(0) == classes[rows], classes[rows])
 
-    with _fitting():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # a network stops after a set number of steps
         inputs = {held: fit_inputs(held) for held in (TEST, *folds)}
         tried, accuracies, models = candidates(classifier_of(model), settings.search, settings.seed), [], {}
         for own in tried:
@@ -106,18 +106,6 @@ def in_threads(function: Callable[..., Any], arguments: Iterable[tuple]) -> list
     """One call on each core. `arguments` is drawn a few ahead, by one thread at a time."""
     with threadpool_limits(1):
         return Parallel(-1, backend="threading", batch_size=1)(delayed(function)(*own) for own in arguments)
-
-
-@contextmanager
-def _fitting() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # a network stops after a set number of steps
-        # scikit-learn's network catches Ctrl-C, and comes back half trained with only this warning.
-        warnings.filterwarnings("error", "Training interrupted")
-        try:
-            yield
-        except UserWarning as warning:
-            raise KeyboardInterrupt from warning
 
 
 def _sample(

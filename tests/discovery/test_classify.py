@@ -117,6 +117,15 @@ def test_streamed_scores_are_each_wells_median_and_standard_error(rounded):
             np.testing.assert_allclose(scores.error[well], 1.2533 * own.sem(), atol=1e-5)
 
 
+def test_the_ranking_does_not_depend_on_the_number_of_cores(rounded, monkeypatch):
+    rankings = []
+    monkeypatch.setattr("moa_lightning.discovery.rank.BATCH", 5000)
+    for cores in (1, 4):
+        monkeypatch.setattr("joblib._parallel_backends.cpu_count", Mock(return_value=cores))
+        rankings.append(analyse_screen(rounded, classes=CLASSES, settings=QUICK, model=LINEAR).ranking.table)
+    pd.testing.assert_frame_equal(*rankings)
+
+
 def test_cells_are_kept_by_well_whatever_their_order(cells):
     mixed = cells.take(np.random.default_rng(0).permutation(len(cells))[:3000])
     with TemporaryFile() as file:
