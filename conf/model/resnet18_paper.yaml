@@ -1,6 +1,6 @@
 # Warchal et al. (2019). The keys are explained in resnet18.yaml.
 defaults:
-  - override /augment: paper
+  - override /augment@_global_.augment: paper
 
 kind: network
 name: resnet18_paper

@@ -31,7 +31,7 @@ def _read(group: str, name: str) -> dict[str, Any]:
     own, inherited = yaml.safe_load(files[name].read_bytes()), {}
     for line in own.pop("defaults", []):
         if isinstance(line, dict):
-            inherited["augment"] = line["override /augment"]
+            inherited["augment"] = next(iter(line.values()))
         elif line != "_self_":
             inherited |= _read(group, line)
     return inherited | own

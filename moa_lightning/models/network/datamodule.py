@@ -47,10 +47,16 @@ class CropDataModule(pl.LightningDataModule):
         most = min(VALIDATION_CELLS, max(self.sampler.cells_per_epoch // 8, 32))
         self.val = np.sort(np.random.default_rng(0).permutation(val)[:most])
 
+    def state_dict(self) -> dict[str, int]:
+        """After a resume, Lightning draws an epoch before it tells the sampler which one that is."""
+        return {"next_epoch": self.sampler.epoch + 1}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.sampler.set_epoch(state["next_epoch"])
+
     def train_dataloader(self) -> DataLoader:
         assert self.trainer is not None
-        # After a resume, Lightning draws the first epoch before it tells the sampler which that is.
-        self.sampler.rank, self.sampler.epoch = self.trainer.global_rank, self.trainer.current_epoch
+        self.sampler.rank = self.trainer.global_rank
         loader = self.hardware.loader
         return DataLoader(
             self.batches, sampler=self.sampler, persistent_workers=loader["num_workers"] > 0, **loader

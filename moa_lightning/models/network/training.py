@@ -20,6 +20,11 @@ def fit_classifier(
     )
     epochs = recipe.epochs_for(data.sampler.cells_per_epoch)
     _learn(classifier, data, fitting, recipe.schedule, recipe.learning_rate, epochs)
+    if recipe.balance == "each_epoch":
+        # A class whose few cells were shown over and over is learnt too narrowly, and too seldom predicted.
+        shown = (data.hardware.max_epochs or epochs) * data.sampler.quota
+        repeats = torch.tensor([max(shown / len(group), 1) for group in data.sampler.groups])
+        classifier.head.bias.data += repeats.log() / 2
 
 
 def tune_classifier(
