@@ -25,16 +25,16 @@ from moa_lightning.screen.store import Store, read_stores
 SIZE, BATCH, PLATES = 128, 64, 16
 
 
-def real_crops(count: int) -> np.ndarray:
+def real_crops(count: int, size: int = SIZE) -> np.ndarray:
     paths = sorted(Path(os.environ["MOA_TEST_DATA"], "cpjump1_fields", "Images").iterdir())
     fields = np.stack([tifffile.imread(path) for path in paths]).reshape(2, 5, 1080, 1080)
     nuclei = [(field, centre) for field in fields for centre in find_nuclei(field[4]).centres]
     rng = np.random.default_rng(0)
-    crops = np.empty((count, 5, SIZE, SIZE), np.uint16)
+    crops = np.empty((count, 5, size, size), np.uint16)
     for number, crop in enumerate(crops):
         field, centre = nuclei[number % len(nuclei)]
-        top, left = np.clip(centre - SIZE // 2 + rng.integers(-8, 9, 2), 0, 1080 - SIZE).astype(int)
-        crop[:] = field[:, top : top + SIZE, left : left + SIZE]
+        top, left = np.clip(centre - size // 2 + rng.integers(-8, 9, 2), 0, 1080 - size).astype(int)
+        crop[:] = field[:, top : top + size, left : left + size]
     return crops
 
 

@@ -21,6 +21,8 @@ class Embedder:
         if any(type(layer) is nn.BatchNorm2d for layer in backbone.modules()):
             self.backbone.layers = fuse(self.backbone.layers, inplace=True)
         self.backbone.to(hardware.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if hardware.compile:
+            self.backbone.compile(dynamic=True)
 
     @torch.inference_mode()
     def embed(self, images: Tensor, brightness: Tensor, views: int = 1) -> Tensor:

@@ -58,14 +58,18 @@ class EpochEnd(Checkpoint):
     def on_train_epoch_start(self, trainer: pl.Trainer, learner: Any) -> None:
         self.started = time.monotonic()
 
-    def on_train_epoch_end(self, trainer: pl.Trainer, learner: Any) -> None:
+    def on_train_epoch_end(self, trainer: Any, learner: Any) -> None:
         scores, epoch = learner.epoch_scores(), trainer.current_epoch + 1
         if not scores["train_loss"] < float("inf"):
             raise UserError(
                 "The loss is no longer a number. Lower model.learning_rate, or use trainer.precision=32."
             )
         if trainer.is_global_zero:
-            self.reports.put((scores | {"seconds": time.monotonic() - self.started}, epoch))
+            pace = {
+                "cells": trainer.datamodule.sampler.cells_per_epoch,
+                "seconds": time.monotonic() - self.started,
+            }
+            self.reports.put((scores | pace, epoch))
         due = time.monotonic() - self.saved > CHECKPOINT_SECONDS or epoch == trainer.max_epochs
         if self.path is not None and trainer.strategy.broadcast(due):
             trainer.save_checkpoint(self.path)
@@ -138,7 +142,7 @@ def _reporting(fitting: Fitting, epochs: int) -> Iterator[Any]:
         for scores, epoch in iter(reports.get, None):
             try:
                 if not console.is_terminal and (epoch == epochs or epoch % -(-epochs // 10) == 0):
-                    text = ", ".join(f"{name} {value:.3g}" for name, value in scores.items())
+                    text = ", ".join(f"{name} {round(value, 3):g}" for name, value in scores.items())
                     log.info(f"Epoch {epoch} of {epochs}: {text}")
                 if fitting.tracker is not None:
                     fitting.tracker.log(scores, epoch)
