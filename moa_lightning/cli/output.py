@@ -54,8 +54,8 @@ def job_folder(cfg: DictConfig) -> Path:
     overrides = [item for item in hydra.overrides.task if not item.startswith("out=")]
     # A path is named by its last part, and told from its namesakes by the digest.
     short = [re.sub(r"=.*[/\\]", "=", item.replace("'", "")) for item in sorted(overrides)]
-    full = ",".join(sorted(overrides)).replace("'", "")
-    name = re.sub(r"[^\w=,.+-]+", "_", ",".join(short))[:150] or "default"
+    full = "__".join(sorted(overrides)).replace("'", "")  # a comma would split the name in a later sweep
+    name = re.sub(r"[^\w=.+-]+", "_", "__".join(short))[:150] or "default"
     return out / (name if name == full else f"{name}-{digest(full)[:6]}")
 
 
