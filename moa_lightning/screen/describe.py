@@ -129,7 +129,7 @@ class Describer:
         kept = ~self._excluded(table)
         if not kept.any():
             raise UserError(f"data.exclude leaves nothing of {where}.")
-        stated = [name for name in ("batch", find(table, REPLICATE)) if name in table]
+        stated = [name for name in ("batch", find(table, REPLICATE)) if name and name in table]
         for name, default in DEFAULTS.items():
             table[name] = table.get(name, pd.Series(index=table.index)).astype("string").fillna(default)
         for name in stated:

@@ -68,7 +68,7 @@ _BOOKKEEPING = _any(
     r"^centroid(?:_\d)?$",
     r"bounding_?box(?!_?(?:area|volume))|^bbox|(?:left|top)_border",
     r"^[xy]_?(?:min|max|μm|um|px)$|_[xy]_(?:μm|um)$",
-    r"areashape_orientation|axis_angle|^orientation$|areashape_spatialmoment",  # how the cell lies in the field
+    r"areashape_orientation|axis_angle|^orientation$|areashape_spatialmoment",  # how the cell lies
     r"(?:^|_)(?:executiontime|moduleerror|md5digest|pathname|url|imageset|imagequality)_",
 )
 _PIPELINE = re.compile(r"(?:Image_)?(?:Group|Channel|Frame|Series|Scaling|Height|Width|Threshold)_")
