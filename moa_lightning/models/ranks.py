@@ -1,6 +1,7 @@
 """Which process of a distributed job this is, read without importing torch."""
 
 import os
+from typing import Any
 
 
 def is_launched() -> bool:
@@ -8,7 +9,11 @@ def is_launched() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ or int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
 
 
-def is_follower(trainer: dict) -> bool:
+def local_rank() -> int:
+    return int(os.environ.get("LOCAL_RANK") or os.environ["SLURM_LOCALID"]) if is_launched() else 0
+
+
+def is_follower(trainer: dict[str, Any]) -> bool:
     """A follower lends its devices to each fit. It predicts nothing and writes nothing."""
     if trainer.get("devices", 1) == 1 and trainer.get("num_nodes", 1) == 1:
         return False

@@ -18,7 +18,8 @@ from moa_lightning.files import whole
 from moa_lightning.models.interface import Fitting, Model
 from moa_lightning.models.saving import load_model, save_model
 from moa_lightning.screen.design import PLATE
-from moa_lightning.screen.screen import Screen, group_codes, sample_rows
+from moa_lightning.screen.screen import Screen, group_codes
+from moa_lightning.training.groups import bounded_sample
 from moa_lightning.training.job import Job, folder_name
 from moa_lightning.training.labels import inactive_rows
 
@@ -127,7 +128,7 @@ def _save(
         "geometry": about.get("geometry") or (screen.geometry and asdict(screen.geometry)),
         "simulated": screen.simulated or about.get("simulated", False),
     }
-    rows = sample_rows(screen, np.ones(len(screen), bool), ATLAS_CELLS)
+    rows = bounded_sample(screen, np.ones(len(screen), bool), ATLAS_CELLS)
     with whole(folder) as partial:
         save_model(model, partial, about)
         write_atlas(partial, screen.take(rows), model.predict(screen, rows), part[rows], model.classes)

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from moa_lightning.screen.design import IMAGE, PLATE, WELL
-from moa_lightning.screen.screen import Screen, group_codes
+from moa_lightning.screen.screen import Screen, group_codes, sample_rows
 
+SAMPLED_CELLS = 100_000
 GROUPINGS = {"well": WELL, "image": IMAGE, "plate": PLATE, "batch": ["batch"], "compound": ["compound"]}
 
 
@@ -21,6 +22,14 @@ def images_of(screen: Screen) -> pd.DataFrame:
         dict.fromkeys([*IMAGE, "batch", "compound"], "string")
     )
     return table.sort_values([*IMAGE, "label"]).drop_duplicates(IMAGE, ignore_index=True)
+
+
+def bounded_sample(screen: Screen, among: np.ndarray, most: int) -> np.ndarray:
+    """Up to `most` cells of each well, and fewer on a large screen, so that the embeddings fit in memory."""
+    if screen.level != "cell":
+        return np.flatnonzero(among)
+    wells = len(np.unique(group_codes(screen.metadata, WELL)[among]))
+    return sample_rows(screen, among, int(np.clip(SAMPLED_CELLS // max(wells, 1), 4, most)))
 
 
 def lottery(names: pd.DataFrame, seed: int, purpose: str) -> np.ndarray:

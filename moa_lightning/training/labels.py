@@ -10,7 +10,8 @@ from moa_lightning.errors import listing
 from moa_lightning.evaluation.activity import inactive_doses
 from moa_lightning.models.interface import Model
 from moa_lightning.screen.design import WELL
-from moa_lightning.screen.screen import Screen, group_codes, sample_rows
+from moa_lightning.screen.screen import Screen, group_codes
+from moa_lightning.training.groups import bounded_sample
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,7 @@ def inactive_rows(model: Model, screen: Screen, part: np.ndarray) -> np.ndarray:
     has_series = doses.duplicated(["cell_line", screen.design.perturbation]).any()
     if not (model.skips_inactive and has_series and screen.is_control.any()):
         return inactive
-    rows = sample_rows(screen, taught | screen.is_control, CELLS_PER_WELL)
+    rows = bounded_sample(screen, taught | screen.is_control, CELLS_PER_WELL)
     sample = screen.take(rows)
     well = group_codes(screen.metadata, WELL)
     inactive = taught & np.isin(well, well[rows[inactive_doses(sample, model.profiles(sample))]])

@@ -10,12 +10,14 @@ from moa_lightning.evaluation.baselines import baseline_logits
 from moa_lightning.evaluation.neighbours import nearest_treatments
 from moa_lightning.evaluation.voting import pool
 from moa_lightning.models.interface import Model
-from moa_lightning.screen.screen import Screen, sample_rows
+from moa_lightning.screen.screen import Screen
 from moa_lightning.training.evidence import Evidence, gather_evidence
 from moa_lightning.training.fitting import Trained
+from moa_lightning.training.groups import bounded_sample
 
 Tables = dict[str, pd.DataFrame]  # by level
 
+ROWS_AT_ONCE = 50_000  # whose embeddings are held
 NEIGHBOUR_CELLS = 200  # of each well
 
 
@@ -34,7 +36,8 @@ class Outcome:
 def predict_test(trained: Trained, screen: Screen, part: np.ndarray) -> Tables:
     model, about = trained
     screen, rows = _tested(screen, part)
-    logits = model.predict(screen, rows).logits
+    pieces = np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1)
+    logits = np.concatenate([model.predict(screen, piece).logits for piece in pieces])
     return _tables(screen.take(rows), logits, model.classes, model.pooling, about["temperatures"])
 
 
@@ -54,7 +57,7 @@ def evaluate_fold(trained: Trained, screen: Screen, part: np.ndarray, fold: str,
 def neighbour_table(model: Model, screen: Screen, part: np.ndarray, other_batch: bool) -> Tables:
     """`nsc` and `nscb` compare profiles that have seen no label."""
     used = (screen.labels.notna().to_numpy() & (part == "test")) | screen.is_control
-    sample = screen.take(sample_rows(screen, used, NEIGHBOUR_CELLS))
+    sample = screen.take(bounded_sample(screen, used, NEIGHBOUR_CELLS))
     return {"treatment": nearest_treatments(sample, model.profiles(sample), other_batch)}
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import timm
 import torch
+from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 
 from moa_lightning.errors import UserError
@@ -48,6 +49,10 @@ def _created(recipe: Recipe, channels: int, size: tuple[int, int], pretrained: b
         raise UserError(f"model.backbone={name} cannot be used at {size[0]} pixels: {error}") from error
     # The stem, at half resolution, is no stage.
     stages = [index for index in outline.out_indices if outline.reduction(index) > 2]
+    if pretrained and weights and weights.hf_hub_id:  # once they are here, the hub is not asked again
+        cached = try_to_load_from_cache(weights.hf_hub_id, "model.safetensors")
+        if isinstance(cached, str):
+            options["pretrained_cfg_overlay"] = {"file": cached, "custom_load": False}
     try:
         return timm.create_model(name, pretrained=pretrained, out_indices=stages[: recipe.stages], **options)
     except Exception as error:  # the hub's client raises its own kinds, and those of its HTTP library

@@ -6,6 +6,7 @@ import numpy as np
 import pytorch_lightning as pl
 from torch.utils.data import DataLoader
 
+from moa_lightning.errors import UserError
 from moa_lightning.features.reference import rows_by_group
 from moa_lightning.models.network.cells import Cells
 from moa_lightning.models.network.sampling import EpochSampler, balanced_once
@@ -56,6 +57,12 @@ class CropDataModule(pl.LightningDataModule):
 
     def train_dataloader(self) -> DataLoader:
         assert self.trainer is not None
+        sizes = list(map(len, self.sampler.groups))
+        if self.trainer.strategy.broadcast(sizes) != sizes:  # ranks with unequal epochs would wait for ever
+            raise UserError(
+                "The nodes disagree on the cells to train on. Give them the same data and command, "
+                "and on unlike hardware add model.skip_inactive=false."
+            )
         self.sampler.rank = self.trainer.global_rank
         loader = self.hardware.loader
         return DataLoader(

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 
 from moa_lightning.errors import UserError, not_among
-from moa_lightning.models.ranks import is_follower
+from moa_lightning.models.ranks import is_follower, local_rank
 
 PRECISIONS = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
@@ -45,7 +45,9 @@ class Hardware:
             return torch.device(self.accelerator)
         if self.accelerator == "auto" and not torch.cuda.is_available():
             return torch.device("cpu")
-        return torch.device("cuda", self.devices[0] if isinstance(self.devices, list) else 0)
+        return torch.device(
+            "cuda", self.devices[local_rank()] if isinstance(self.devices, list) else local_rank()
+        )
 
     @property
     def devices_per_node(self) -> int:
