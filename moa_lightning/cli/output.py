@@ -21,7 +21,7 @@ from moa_lightning.errors import UserError, listing
 from moa_lightning.files import digest, whole, write_json
 from moa_lightning.progress import console
 
-OWN_RECORDS = {"config.yaml", "versions.json", "log.txt"}
+OWN_RECORDS = {"config.yaml", "versions.json", "log.txt", "split.csv"}  # written before any result
 
 
 class ConsoleLog(logging.Handler):

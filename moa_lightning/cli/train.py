@@ -22,6 +22,10 @@ def run(cfg: DictConfig) -> None:
     check_files(data, {"init_from": keys["init_from"], "split.from": keys["split"]["from"]})
     if not isinstance(keys["seed"], int) or keys["seed"] < 0:
         raise UserError(f"seed={keys['seed']} should be a whole number, 0 or more.")
+    switches = {"shuffle_labels": keys["shuffle_labels"], "trainer.compile": keys["trainer"]["compile"]}
+    for key, value in switches.items():
+        if not isinstance(value, bool):  # `no` is text, which would count as true
+            raise UserError(f"{key}={value} should be true or false.")
     follows = is_follower(keys["trainer"])
     if keys["trainer"]["num_nodes"] != 1 and keys["out"] is None:
         raise UserError("On several nodes, give out=: a folder that all of them can read.")

@@ -46,8 +46,8 @@ EXPERIMENTS = {
     ),
     "final": (
         "trained on everything",
-        "Nothing was held out for a test. The scores come from validation wells of the same screen, which "
-        "also guided the training, so expect less on new data.",
+        "Nothing was held out for a test. The scores come from validation wells of the same screen, "
+        "so expect less on new data.",
     ),
 }
 SAW = {

@@ -13,15 +13,18 @@ GROUPINGS = {"well": WELL, "image": IMAGE, "plate": PLATE, "batch": ["batch"], "
 
 
 def images_of(screen: Screen) -> pd.DataFrame:
-    """What splits are made of: a row for each image, with its batch, compound, label and `control`."""
+    """What splits are made of: a row for each image, with its batch, compound, label and `control`.
+
+    An image whose cells have labels of their own has a row for each, the rarest first.
+    """
     table = screen.metadata[[*IMAGE, "batch"]].assign(
         compound=screen.metadata[screen.design.perturbation], label=screen.labels, control=screen.is_control
     )
-    # An image whose cells have labels of their own is stratified by the one that sorts first.
     table = table.drop_duplicates([*IMAGE, "label"]).astype(
         dict.fromkeys([*IMAGE, "batch", "compound"], "string")
     )
-    return table.sort_values([*IMAGE, "label"]).drop_duplicates(IMAGE, ignore_index=True)
+    n_images = table.groupby("label")["label"].transform("size")
+    return table.assign(n=n_images).sort_values([*IMAGE, "n", "label"]).drop(columns="n")
 
 
 def bounded_sample(screen: Screen, among: np.ndarray, most: int) -> np.ndarray:

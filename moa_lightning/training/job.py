@@ -7,13 +7,15 @@ from typing import Any
 
 import pandas as pd
 
-from moa_lightning.errors import UserError
+from moa_lightning.errors import UserError, listing
 from moa_lightning.files import digest, read_json, write_json
 from moa_lightning.models.interface import Fitting, Model, Tracker, Transfer
 from moa_lightning.models.ranks import is_follower
 from moa_lightning.screen.design import IMAGE
 from moa_lightning.screen.screen import Screen
 from moa_lightning.training.curves import Curves
+
+REPLACED = ("model", "before", "folds", "checkpoints", "predictions", "metrics.json")  # by a run, in `out`
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,15 @@ class Job:
             ),
             "split": digest([self.experiment, self.seed, _hashed(split)]),
             "model": digest([asdict(model.recipe), asdict(self.transfer), self.trainer.get("max_epochs")]),
+            "init_from": self.init_from and str(self.init_from),
         }
         path = self.out / ".job.json"
-        if path.exists() and any(self.out.glob("**/model/model.json")) | self.checkpoints.exists():
+        if found := [name for name in REPLACED if (self.out / name).exists()]:
+            if not path.exists():
+                raise UserError(f"{self.out} holds {listing(found)} of unknown origin. Give another out=.")
             before = read_json(path)
             for what, value in now.items():
-                if before[what] != value:
+                if before.get(what) != value:
                     raise UserError(f"{self.out} holds a run whose {what} was different. Give another out=.")
         if not self.follows:
             write_json(now, path)

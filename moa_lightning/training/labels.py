@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from moa_lightning.errors import listing
+from moa_lightning.errors import UserError, listing
 from moa_lightning.evaluation.activity import inactive_doses
 from moa_lightning.models.interface import Model
-from moa_lightning.screen.design import WELL
+from moa_lightning.screen.aggregate import LEVELS
+from moa_lightning.screen.design import IMAGE, WELL
 from moa_lightning.screen.screen import Screen, group_codes
 from moa_lightning.training.groups import bounded_sample
 
@@ -42,6 +43,20 @@ def without_several(screen: Screen) -> tuple[Screen, list[str]]:
     return _relabelled(screen, labels.mask(labels.isin(several))), several
 
 
+def check_level(screen: Screen, model: Model) -> None:
+    """A median of rows with unlike labels has none, so a model of medians would pass over all those rows."""
+    level = getattr(model.recipe, "level", "cell")
+    if LEVELS.index(level) <= LEVELS.index(screen.level):
+        return
+    keys = IMAGE if level == "image" else WELL
+    groups = screen.metadata[keys].assign(label=screen.labels).drop_duplicates()
+    if (mixed := groups.duplicated(keys)).any():
+        raise UserError(
+            f"{model.name} takes a median of each {level}, but {screen.design.label} differs within "
+            f"{' '.join(groups.loc[mixed, keys].iloc[0])}. Add model.level={screen.level}."
+        )
+
+
 def of_one_compound(screen: Screen) -> list[str]:
     """The classes that cannot be told from a compound, since they have only one."""
     if screen.design.label == screen.design.perturbation:
@@ -62,7 +77,8 @@ def shuffled(screen: Screen, seed: int) -> Screen:
         group_codes(screen.metadata, WELL)[rows], return_index=True, return_inverse=True
     )
     labels.iloc[rows] = np.random.default_rng(seed).permutation(labels.to_numpy()[rows[first]])[well]
-    return _relabelled(screen, labels)
+    # Where the label is also the perturbation, the controls must keep their name.
+    return _relabelled(screen, labels.fillna(screen.metadata[screen.design.label].astype("string")))
 
 
 def inactive_rows(model: Model, screen: Screen, part: np.ndarray) -> np.ndarray:

@@ -17,7 +17,13 @@ from moa_lightning.screen.design import WELL
 from moa_lightning.screen.screen import Screen
 from moa_lightning.training.fitting import earlier_model, fit_model, tune_model
 from moa_lightning.training.job import Job
-from moa_lightning.training.labels import of_one_compound, shuffled, with_real_controls, without_several
+from moa_lightning.training.labels import (
+    check_level,
+    of_one_compound,
+    shuffled,
+    with_real_controls,
+    without_several,
+)
 from moa_lightning.training.results import Result, write_results
 from moa_lightning.training.splits import Holdout, Split, make_split, parts_of
 from moa_lightning.training.testing import Outcome, evaluate_fold, neighbour_table, predict_test
@@ -49,6 +55,7 @@ def train(
         log.info("SIMULATED data: these scores test the software, and prove nothing about biology.")
     model.use(trainer or {})
     screen, several = without_several(with_real_controls(screen))
+    check_level(screen, model)
     facts = {
         "simulated": screen.simulated,
         "experiment": experiment,
@@ -64,7 +71,7 @@ def train(
         "one_compound_classes": of_one_compound(screen),
     }
     screen = shuffled(screen, seed) if shuffle_labels else screen
-    table = make_split(screen, experiment, holdout, split, seed)
+    table = make_split(screen, experiment, holdout, split, seed, only_tunes=init_from is not None)
     start = None if init_from is None else Path(init_from).expanduser()
     job = Job(
         experiment,

@@ -11,7 +11,7 @@ import pandas as pd
 from moa_lightning.errors import UserError, listing, not_among
 from moa_lightning.screen.columns import recognise
 from moa_lightning.screen.design import IMAGE, WELL
-from moa_lightning.screen.screen import Screen, group_codes
+from moa_lightning.screen.screen import Screen, first_rows, group_codes
 from moa_lightning.screen.tables import read_table
 from moa_lightning.training.groups import GROUPINGS, choose_balanced, choose_share, deal, images_of
 
@@ -30,6 +30,7 @@ HOLDS_OUT = {
     "nscb": [],
     "final": [],
 }
+UNSEEN = ("loco_cellline", "loco_compound", "locaclo")  # whose holdout is wholly kept from training
 WORDS = {"cell_line": "cell line", "compound": "compound"}
 
 Holdout = str | Sequence[str] | None
@@ -57,19 +58,29 @@ class Split:
             raise UserError(f"split.folds={self.folds} should be a whole number, 2 or more.")
 
 
-def make_split(screen: Screen, experiment: str, holdout: Holdout, split: Split, seed: int) -> pd.DataFrame:
-    """The table of split.csv. An image that a fold does not use has no row in it."""
+def make_split(
+    screen: Screen, experiment: str, holdout: Holdout, split: Split, seed: int, only_tunes: bool = False
+) -> pd.DataFrame:
+    """The table of split.csv. An image that a fold does not use has no row in it.
+
+    A transfer that `only_tunes` an earlier model needs no other line to train on.
+    """
     if experiment not in HOLDS_OUT:
         raise not_among("experiment", experiment, "an experiment", HOLDS_OUT)
-    images = images_of(screen)
-    if images["label"].nunique() < 2:
+    classes = images_of(screen)
+    if classes["label"].nunique() < 2:
+        by_cell = " If each cell has its own label, add model.level=cell." if screen.level != "cell" else ""
         raise UserError(
             f"Training needs two classes or more, but data.label={screen.design.label} has "
-            f"{listing(images['label'].dropna().unique())} in {screen.name}. Give a data.platemap with that "
-            f"column, or another data.label: {listing(screen.metadata.columns)}."
+            f"{listing(classes['label'].dropna().unique())} in {screen.name}. Give a data.platemap with that "
+            f"column, or another data.label: {listing(screen.metadata.columns)}.{by_cell}"
         )
+    images = classes.drop_duplicates(IMAGE, ignore_index=True)
+    if split.folds and not (holdout == "all" and experiment in UNSEEN):
+        log.warning(f"split.folds= is not used: it goes with holdout=all in {listing(UNSEEN)}.")
     if split.repeat is not None:
         table = _read_split(split.repeat, images, screen.name)
+        _check_repeated(table.merge(images, on=IMAGE), experiment, holdout, split.repeat)
     else:
         folds, predicted = [], pd.Series(False, images.index)
         for name, held in _folds(images, experiment, holdout, split, seed, screen.name):
@@ -78,8 +89,8 @@ def make_split(screen: Screen, experiment: str, holdout: Holdout, split: Split, 
             part, predicted = part.mask(unlabelled & predicted), predicted | unlabelled  # once is enough
             folds.append(images[IMAGE].assign(fold=name, part=part).dropna(subset="part"))
         table = pd.concat(folds, ignore_index=True)[["fold", *IMAGE, "part"]]
-    for name, fold in table.merge(images, on=IMAGE).dropna(subset="label").groupby("fold", sort=False):
-        _check_fold(str(name), fold, experiment, split)
+    for name, fold in table.merge(classes, on=IMAGE).dropna(subset="label").groupby("fold", sort=False):
+        _check_fold(str(name), fold, experiment, split, "tune" if only_tunes else "train")
     return table
 
 
@@ -90,7 +101,7 @@ def parts_of(screen: Screen, fold: pd.DataFrame) -> np.ndarray:
     if fold.duplicated(keys).any():
         raise UserError("This model works on whole wells, which this split divides. Use split.group_by=well.")
     codes = group_codes(screen.metadata, keys)
-    units = screen.metadata[keys].iloc[np.unique(codes, return_index=True)[1]].astype("string")
+    units = screen.metadata[keys].iloc[first_rows(codes)].astype("string")
     part = units.merge(fold.astype("string"), how="left", on=keys)["part"].to_numpy(object, na_value="")[
         codes
     ]
@@ -114,6 +125,11 @@ def _folds(
         raise UserError(
             f"{where} names no compounds to hold out. Give data.perturbation= or a data.platemap."
         )
+    if experiment in ("loco_cellline", "locaclo") and len(choices["cell_line"]) == 1:
+        raise UserError(
+            f"experiment={experiment} needs two cell lines with labels, and {where} has one. "
+            "Use experiment=within_cellline or loco_compound."
+        )
     if holdout is None and experiment == "within_cellline" and len(choices["cell_line"]) == 1:
         holdout = "all"
     if holdout is None:
@@ -121,8 +137,8 @@ def _folds(
         raise UserError(f"experiment={experiment} needs holdout=: all, or {options}.")
 
     if holdout == "all":
-        several = experiment in ("loco_cellline", "loco_compound", "locaclo")
-        hands = deal(candidates[columns[-1]], columns[-1], split.folds if several else None, seed)
+        most = split.folds if experiment in UNSEEN else None
+        hands = deal(candidates[columns[-1]], columns[-1], most, seed)
         held = [{columns[-1]: hand} for hand in hands]
         if experiment == "locaclo":
             lines = choices["cell_line"]
@@ -194,10 +210,10 @@ def _spelled(key: str, name: str, column: str, choices: list[str], where: str) -
     raise not_among(key, name, f"a {WORDS[column]} with labels in {where}", choices)
 
 
-def _check_fold(name: str, fold: pd.DataFrame, experiment: str, split: Split) -> None:
+def _check_fold(name: str, fold: pd.DataFrame, experiment: str, split: Split, taught: str) -> None:
     if experiment in ("nsc", "nscb"):
         return
-    if fold.loc[fold["part"] == "train", "label"].nunique() < 2:
+    if fold.loc[fold["part"] == taught, "label"].nunique() < 2:
         other = " With one cell line, use experiment=within_cellline or loco_compound."
         raise UserError(f"Holding out {name} leaves fewer than two classes to train on.{other}")
     if experiment != "final" and not (fold["part"] == "test").any():
@@ -205,6 +221,24 @@ def _check_fold(name: str, fold: pd.DataFrame, experiment: str, split: Split) ->
             f"Holding out {name} leaves nothing to test on. Every class needs at least two groups of "
             f"split.group_by={split.group_by}; with locaclo, the line must have had the compound."
         )
+
+
+def _check_repeated(images: pd.DataFrame, experiment: str, holdout: Holdout, path: Path) -> None:
+    """The results are named after `experiment` and `holdout`, so an earlier split has to bear them out."""
+    images, columns = images[images["label"].notna() & ~images["control"]], HOLDS_OUT[experiment]
+    test, taught = images[images["part"] == "test"], images[images["part"].isin(["train", "val"])]
+    advice = "Give the experiment= and holdout= of the run that it is from."
+    tested = {name.casefold() for column in columns for name in test[column].dropna().unique()}
+    for name in [holdout] if isinstance(holdout, str) else holdout or []:
+        if name != "all" and name.strip().casefold() not in tested:
+            raise UserError(f"split.from={path} does not hold out {name}. {advice}")
+    for column in columns if experiment in UNSEEN else []:
+        sides = (side[["fold", column]].dropna().drop_duplicates() for side in (test, taught))
+        if len(both := pd.merge(*sides)):
+            raise UserError(
+                f"split.from={path} trains and tests on the {WORDS[column]} {both[column].iloc[0]}, "
+                f"which experiment={experiment} does not. {advice}"
+            )
 
 
 def _read_split(path: Path, images: pd.DataFrame, where: str) -> pd.DataFrame:

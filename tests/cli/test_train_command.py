@@ -53,6 +53,15 @@ def test_the_paper_model_sees_nothing_of_the_test(quick, tmp_path):
     assert yaml.safe_load((tmp_path / "config.yaml").read_text())["augment"]["rotate"] == "right_angles"
 
 
+def test_a_mistake_that_shows_after_the_split_can_be_mended_in_the_same_folder(quick, tmp_path):
+    keys = ["experiment=within_cellline", "holdout=KPL4", f"out={tmp_path}"]
+    with pytest.raises(SystemExit):
+        quick(*keys, "model.backbone=resnet81")
+    assert (tmp_path / "split.csv").exists()
+    quick(*keys)
+    assert (tmp_path / "metrics.json").exists()
+
+
 def test_a_job_file_holds_the_same_keys(quick, tmp_path):
     (tmp_path / "job.yaml").write_text(
         "experiment: within_cellline\nholdout: mcf7\nsplit:\n  val_fraction: 0\n"
@@ -75,6 +84,7 @@ def test_a_job_file_holds_the_same_keys(quick, tmp_path):
         (["holdout=KPL4", "trainer.precision=8"], "bf16-mixed"),
         (["holdout=KPL4", "+trainer.colour=red"], "colour"),
         (["holdout=KPL4", "split.group_by=row"], "plate"),
+        (["holdout=KPL4", "shuffle_labels=no"], "true or false"),
     ],
 )
 def test_a_mistake_ends_in_one_line(quick, tmp_path, capsys, keys, message):

@@ -1,12 +1,14 @@
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from moa_lightning import Design, Split, UserError, make_model, train
+from moa_lightning import Design, Split, UserError, make_model, predict, train, write_report
 from moa_lightning.models.saving import load_model
+from moa_lightning.training import labels
 
 TRAINER = {"max_epochs": 1}
 EXPERIMENTS = {
@@ -188,3 +190,58 @@ def test_other_data_in_the_same_folder_is_refused(three_lines, tmp_path):
             replace(three_lines, features=three_lines.features + 1), tmp_path, holdout="KPL4", model="linear"
         )
     assert (tmp_path / "metrics.json").read_bytes() == before
+
+
+def test_labels_of_single_cells_train_a_network_and_are_refused_by_a_model_of_medians(three_lines, tmp_path):
+    one_line = three_lines.take((three_lines.metadata["cell_line"] == "KPL4").to_numpy())
+    twice = one_line.take(np.arange(len(one_line)).repeat(2))
+    screen = replace(twice, metadata=twice.metadata.assign(moa=["interphase", "mitotic"] * len(one_line)))
+    for name, model in [("network", network()), ("cells", make_model("linear", level="cell"))]:
+        result = train(screen, tmp_path / name, "within_cellline", model=model, trainer=TRAINER)
+        assert result.metrics["classes"] == ["interphase", "mitotic"]
+        assert list(result.metrics["test"]) == ["cell"]
+        assert write_report(result.out).is_file()
+    with pytest.raises(UserError, match=r"model\.level=cell"):
+        train(screen, tmp_path / "medians", "within_cellline", model="linear")
+
+
+def test_cells_that_have_only_a_class_are_trained_on_and_reported(three_lines, tmp_path):
+    """As they come from a folder for each class: no plate, well, compound or control."""
+    cells = three_lines.take(np.flatnonzero(~three_lines.is_control)[:120])
+    unknown = {"cell_line": "unknown", "plate": "1", "batch": "1", "concentration": np.nan}
+    metadata = cells.metadata.assign(
+        **unknown, well=[f"group {n}" for n in range(120)], compound=pd.Series(dtype="string")
+    )
+    screen = replace(cells, metadata=metadata)
+    for name, model in [("network", network()), ("linear", "linear")]:
+        result = train(screen, tmp_path / name, "within_cellline", model=model, trainer=TRAINER)
+        assert result.metrics["test"]["well"]["n"] == (result.split["part"] == "test").sum()
+        assert write_report(result.out).is_file()
+        calls = predict(result.out, replace(screen, design=Design(control=())), tmp_path / f"{name}-calls")
+        assert len(calls.tables["well"]) == 120 and write_report(calls.out).is_file()
+
+
+def test_a_network_is_tuned_on_a_screen_of_the_new_line_alone(three_lines, tmp_path):
+    is_new = (three_lines.metadata["cell_line"] == "KPL4").to_numpy()
+    train(three_lines.take(~is_new), tmp_path / "old", "final", model=network(), trainer=TRAINER)
+    tune = partial(train, three_lines.take(is_new), tmp_path / "new", "transfer", "KPL4", network())
+    with pytest.raises(UserError, match="fewer than two classes"):
+        tune()
+    result = tune(init_from=tmp_path / "old", trainer=TRAINER)
+    assert result.metrics["before"]["well"]["n"] == result.metrics["test"]["well"]["n"] > 0
+    assert write_report(result.out).is_file()
+    with pytest.raises(UserError, match="init_from was different"):
+        tune(init_from=tmp_path / "other", trainer=TRAINER)
+
+
+def test_shuffling_keeps_the_controls_where_the_label_is_the_perturbation(three_lines):
+    screen = replace(three_lines, design=Design(label="compound"))
+    dealt = labels.shuffled(screen, 0)
+    assert (dealt.is_control == screen.is_control).all() and (dealt.labels != screen.labels).any()
+
+
+def test_a_folder_with_the_users_own_checkpoints_is_left_alone(three_lines, tmp_path):
+    (tmp_path / "checkpoints").mkdir()
+    with pytest.raises(UserError, match="checkpoints of unknown origin"):
+        train(three_lines, tmp_path, holdout="KPL4", model="linear")
+    assert [path.name for path in tmp_path.iterdir()] == ["checkpoints"]

@@ -127,3 +127,27 @@ def test_split_csv_repeats_a_split(tmp_path):
 def test_a_wrong_holdout_names_the_choices(experiment, holdout, message):
     with pytest.raises(UserError, match=message):
         make_split(layout(), experiment, holdout, Split(), 0)
+
+
+@pytest.mark.parametrize(
+    ("experiment", "holdout", "message"),
+    [
+        ("loco_cellline", None, "trains and tests on the cell line L1"),
+        ("loco_compound", "all", "trains and tests on the compound"),
+        ("within_cellline", "L2", "does not hold out L2"),
+    ],
+)
+def test_an_earlier_split_cannot_pass_for_another_experiment(tmp_path, experiment, holdout, message):
+    write_table(make_split(layout(), "within_cellline", "L1", Split(), 0), tmp_path / "split.csv")
+    with pytest.raises(UserError, match=message):
+        make_split(layout(), experiment, holdout, Split(repeat=tmp_path / "split.csv"), 0)
+
+
+def test_one_line_is_told_which_experiments_suit_it():
+    with pytest.raises(UserError, match="Use experiment=within_cellline"):
+        make_split(layout(lines=["L1"]), "loco_cellline", None, Split(), 0)
+
+
+def test_folds_that_an_experiment_does_not_use_are_told(caplog):
+    make_split(layout(), "within_cellline", "L1", Split(folds=5), 0)
+    assert "split.folds= is not used" in caplog.text
