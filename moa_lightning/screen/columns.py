@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import pandas as pd
 
-from moa_lightning.screen.values import MOLAR, one_spelling, plain_number, respell, to_doses
+from moa_lightning.screen.values import MOLAR, one_spelling, plain_number, respell, to_doses, with_unit
 from moa_lightning.screen.wells import normalise_wells, wells_at
 
 # Spellings as `simple` leaves them. Where a table has two, the earlier one is taken.
@@ -17,7 +17,8 @@ _SPELLINGS = {
     "well": "well wellname wellposition welllabel wellid wells welladdress welllocation destinationwell",
     "site": "site field fov fieldid siteid fieldofview fieldindex fieldnumber sitenumber fld",
     "compound": "compound compoundname pertiname drug drugname treatment perturbation cpd cmpd compounds",
-    "concentration": "concentration conc dose dosage compoundconcentration mmolesperliter pertdose",
+    "concentration": "concentration conc dose dosage compoundconcentration mmolesperliter pertdose "
+    "finalconcentration finalconc compoundconc drugconcentration drugconc compounddose drugdose",
     "moa": "moa mechanismofaction mechanism modeofaction",
 }
 KNOWN = {name: spellings.split() for name, spellings in _SPELLINGS.items()}
@@ -33,14 +34,14 @@ NO_CELLS = "#no cells"  # marks a row that stands for an image without any
 INTERNAL = (FILE, ROW_NUMBER, NO_CELLS)
 
 PREFIX = re.compile(r"\s*(?:image_)?metadata[_ .]", re.IGNORECASE)
-_UNIT = re.compile(r"(?<=[a-z.])[\s_]*[(\[_ ]\s*(?:[uμnmp]m|[uμnm]g[/_]ml)\s*[)\]]?$")
+_UNIT = re.compile(r"(?<=[a-z.])[\s_]*[(\[_ ]\s*([uμnmp]?m|[uμnm]g[/_]ml)\s*[)\]]?$")
 
 
 @lru_cache(maxsize=2**16)
 def simple(name: str) -> str:
     """`Image_Metadata_Cell Line` and `cell_line` are both `cellline`; `Dose (µM)` is `dose`."""
     bare = without_prefix(name).casefold()
-    if bare.startswith(("conc", "dos")):
+    if "conc" in bare or "dos" in bare:
         bare = _UNIT.sub("", bare)
     return re.sub(r"[\W_]+", "", bare) or bare
 
@@ -87,10 +88,19 @@ def new_names(names: Sequence[str], columns: Mapping[str, str], blank: Container
     return renamed
 
 
+def rename_columns(table: pd.DataFrame, names: Mapping[str, str]) -> pd.DataFrame:
+    """With `new_names`. A molar unit in the doses' header would be lost, so it goes to their values."""
+    table = table.rename(columns=names)
+    header = next((theirs for theirs, ours in names.items() if ours == "concentration"), "")
+    if (unit := _UNIT.search(header.strip().casefold())) and MOLAR.get(unit[1], 1) != 1:
+        table["concentration"] = with_unit(table["concentration"], unit[1])
+    return table
+
+
 def recognise(table: pd.DataFrame, columns: Mapping[str, str], where: str = "The table") -> pd.DataFrame:
     """Rename the known columns and clean their values. `columns` is {our name: the user's}."""
     table = table.rename(columns=str)
-    table = table.rename(columns=new_names(list(table), columns, table.columns[table.isna().all()]))
+    table = rename_columns(table, new_names(list(table), columns, table.columns[table.isna().all()]))
     row, column = find(table, ROW), find(table, COLUMN)
     if "well" in table:
         table["well"] = normalise_wells(respell(table["well"], str.strip))
@@ -99,18 +109,18 @@ def recognise(table: pd.DataFrame, columns: Mapping[str, str], where: str = "The
     if "site" in table:
         table["site"] = respell(table["site"], plain_number)
     if "concentration" in table:
+        _apply_unit_column(table)
         table["concentration"] = to_doses(table["concentration"], where, table.get("compound"))
-        _to_one_unit(table)
     for name in table.columns.intersection([*KNOWN, *columns]).drop("concentration", errors="ignore"):
         table[name] = one_spelling(table[name])
     return table
 
 
-def _to_one_unit(table: pd.DataFrame) -> None:
+def _apply_unit_column(table: pd.DataFrame) -> None:
     """10 nM and 10 µM are two doses, also where the unit has a column of its own."""
-    if unit := find(table, DOSE_UNIT):
-        factor = respell(table[unit], str.casefold).map(MOLAR).astype(float)
-        if factor.nunique() > 1:
-            doses = table["concentration"] * factor.fillna(1)
-            table["concentration"] = doses.map(lambda dose: float(f"{dose:.12g}"))
-            table[unit] = table[unit].astype("string").mask(factor.notna(), "µM")
+    if name := find(table, DOSE_UNIT):
+        units = respell(table[name], str.casefold)
+        for unit in (unit for unit in units.dropna().unique() if MOLAR.get(unit, 1) != 1):
+            doses, rows = respell(table["concentration"], str.strip), units.isin([unit])
+            table["concentration"] = doses.mask(rows, with_unit(doses, unit))
+            table[name] = table[name].astype("string").mask(rows, "µM")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from moa_lightning.screen.columns import new_names
+from moa_lightning.screen.columns import new_names, rename_columns
 from moa_lightning.screen.describe import Describer
 from moa_lightning.screen.design import PLATE
 from moa_lightning.screen.frames import as_categories, stack_tables
@@ -20,7 +20,7 @@ def open_stores(paths: Sequence[Path], describer: Describer, name: str) -> Scree
     cells, crops, fields = read_stores(stores)
     tables = [cells] if fields is None else [cells, fields]
     describer.check_columns([column for table in tables for column in table], name, is_store=True)
-    tables = [table.rename(columns=new_names(list(table), describer.columns)) for table in tables]
+    tables = [rename_columns(table, new_names(list(table), describer.columns)) for table in tables]
     cells = tables[0]
     if len(cells) and ("well" not in cells or cells["well"].isna().any()):
         own = "cell " + pd.Series(crops.row + 1).astype("string")  # nothing says which cells belong together

@@ -20,6 +20,7 @@ MOLAR = {"m": 1e6, "mm": 1e3, "um": 1.0, "μm": 1.0, "nm": 1e-3, "pm": 1e-6}
 _DIGITS = re.compile(r"[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'’\s])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
 _QUANTITY = re.compile(r"([+-]?[\d.,]+(?:[eE][+-]?\d+)?)\s*((?:[^\W\d_]|%).*)?")
+_BARE = re.compile(r"[\W\d]*\d(?:[eE][+-]?\d+)?")
 
 
 def decimal_mark(texts: Iterable[str]) -> str | None:
@@ -76,6 +77,11 @@ def to_doses(column: pd.Series, where: str, compounds: pd.Series | None = None) 
             if used.nunique() > 1:
                 raise UserError(f"{where} mixes concentrations in {listing(used.unique())}. Use one unit.")
     return pd.Series(np.array([*doses, np.nan])[codes], column.index)
+
+
+def with_unit(doses: pd.Series, unit: str) -> pd.Series:
+    """As text, with this unit after each number that has none."""
+    return respell(doses, lambda text: f"{text} {unit}" if _BARE.fullmatch(text) else text)
 
 
 def respell(column: pd.Series, spell: Callable[[str], str]) -> pd.Series:

@@ -237,3 +237,24 @@ def test_real_maps(real_data, formats):
     assert grids[["compound", "concentration", "Bacteria"]].tolist() == ["B", 20, "E. coli"]
     with pytest.raises(UserError, match="no filled"):
         joined("P", ["A01"], maps / "cellpaint_xlsx")
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        "plate,well,compound,Dose (nM)\nP2,A1,DMSO,\nP2,A2,taxol,10\nP2,A10,taxol,10 µM\n",
+        "plate,well,compound,Final conc [M]\nP2,A1,DMSO,NA\nP2,A2,taxol,1e-8\nP2,A10,taxol,1.0E-05\n",
+        "plate,well,compound,dose,unit\nP2,A1,DMSO,,\nP2,A2,taxol,10,nM\nP2,A10,taxol,10 µM,nM\n",
+    ],
+)
+def test_maps_in_different_units_give_the_same_doses(write, second):
+    first = (
+        "plate,well,compound,Compound Concentration (µM)\nP1,A1,DMSO,\nP1,A2,taxol,0.01\nP1,A10,taxol,10\n"
+    )
+    screen = open_screen(write("wells.csv", WELLS), platemap=[write("a.csv", first), write("b.csv", second)])
+    assert column(screen, "concentration") == ["-", 0.01, 10] * 2
+
+
+def test_a_feature_tables_own_doses_follow_their_header(write):
+    table = write("wells.csv", "plate,well,compound,Metadata_dose_nM,area\nP1,A1,DMSO,,1\nP1,A2,taxol,30,2\n")
+    assert column(open_screen(table), "concentration") == ["-", 0.03]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from moa_lightning.errors import UserError
 from moa_lightning.screen.aggregate import aggregate
-from moa_lightning.screen.columns import NO_CELLS, new_names, recognise
+from moa_lightning.screen.columns import NO_CELLS, new_names, recognise, rename_columns
 from moa_lightning.screen.describe import Describer
 from moa_lightning.screen.design import IMAGE, PLATE, WELL
 from moa_lightning.screen.frames import as_categories
@@ -100,7 +100,7 @@ class FeatureTable:
                 names |= dict.fromkeys(block.names)
             renamed = new_names(list(block.metadata), self._describer.columns)
             self._renamed |= renamed
-            metadata = block.metadata.rename(columns=renamed)
+            metadata = rename_columns(block.metadata, renamed)
             if (count := counts[header]) is not None:
                 self._count = count
                 cells = (
