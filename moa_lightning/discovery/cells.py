@@ -7,11 +7,10 @@ from typing import BinaryIO
 import numpy as np
 import pandas as pd
 
-from moa_lightning.discovery.members import first_rows
 from moa_lightning.errors import UserError
 from moa_lightning.screen.aggregate import aggregate
 from moa_lightning.screen.design import WELL
-from moa_lightning.screen.screen import Screen, group_codes
+from moa_lightning.screen.screen import Screen, first_rows, group_codes
 
 
 @dataclass(frozen=True)
@@ -92,11 +91,13 @@ def well_medians(screen: Screen) -> Screen:
         return wells
     fields = screen.fields.drop_duplicates(WELL)
     empty = fields[~_index(fields).isin(_index(wells.metadata))]
-    if empty.empty:
-        return wells
-    metadata = pd.concat(
-        [wells.metadata, empty.filter(wells.metadata.columns).assign(n_cells=0)], ignore_index=True
-    )
+    metadata = wells.metadata
+    if len(empty):
+        added = empty.filter(metadata.columns).assign(n_cells=0)
+        metadata = pd.concat([metadata, added], ignore_index=True)
+    if screen.crops is not None:  # a store lists each field that it used; a table may omit the empty ones
+        used = _index(screen.fields).value_counts()
+        metadata = metadata.assign(fields_used=used.reindex(_index(metadata)).to_numpy())
     return replace(wells, metadata=metadata, features=wells.features.reindex(metadata.index))
 
 

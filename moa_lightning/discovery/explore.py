@@ -8,7 +8,7 @@ import pandas as pd
 
 from moa_lightning.discovery import hits
 from moa_lightning.discovery.factors import distance_space, factor_scores, loadings
-from moa_lightning.discovery.layout import is_library, is_treated, relative_counts
+from moa_lightning.discovery.layout import is_library, is_treated, reagent_columns, relative_counts
 from moa_lightning.discovery.missing import little_mcar
 from moa_lightning.discovery.preprocess import Scores, feature_fates, z_scores
 from moa_lightning.discovery.quality import plate_quality
@@ -17,6 +17,7 @@ from moa_lightning.discovery.settings import Settings
 from moa_lightning.discovery.tallies import per_perturbation, per_plate, per_treatment
 from moa_lightning.errors import UserError, listing
 from moa_lightning.features.reference import report_borrowing, rows_by_group
+from moa_lightning.screen.platemap import match_rows
 from moa_lightning.screen.screen import Screen, group_codes
 
 log = logging.getLogger(__name__)
@@ -105,10 +106,11 @@ def explore(wells: Screen, settings: Settings | None = None) -> Exploration:
     def called(tables: list[pd.DataFrame]) -> pd.DataFrame:
         return hits.call_hits(pd.concat(tables, ignore_index=True), settings.fdr, settings.min_effect)
 
-    verdicts = called([pd.concat(by_well).reindex(range(len(wells)))]).drop(columns="positive")
-    verdicts = verdicts.assign(hit=verdicts["hit"] & is_treated(wells), toxic=toxic, relative_count=counts)
-    table = pd.concat([wells.metadata.drop(columns=verdicts.columns, errors="ignore"), verdicts], axis=1)
     reagent_table = called(by_reagent)
+    verdicts = called([pd.concat(by_well).reindex(range(len(wells)))]).drop(columns="positive")
+    hit = verdicts["hit"] & is_treated(wells) & ~_unconfirmed(wells, reagent_table)
+    verdicts = verdicts.assign(hit=hit, toxic=toxic, relative_count=counts)
+    table = pd.concat([wells.metadata.drop(columns=verdicts.columns, errors="ignore"), verdicts], axis=1)
     treatments = per_treatment(table[is_treated(wells)], reagent_table, called(by_treatment), design)
     perturbations = per_perturbation(treatments, design, settings.fdr)
     treatments["hit"] &= treatments[design.perturbation].isin(perturbations.query("hit")[design.perturbation])
@@ -136,6 +138,12 @@ def explore(wells: Screen, settings: Settings | None = None) -> Exploration:
         drop_incomplete=drop_incomplete,
         treatment=treatment,
     )
+
+
+def _unconfirmed(wells: Screen, reagents: pd.DataFrame) -> np.ndarray:
+    """The wells whose replicates make no hit together. A bubble or a hair is far out too, but only once."""
+    failed = reagents[(reagents["members"] > 1) & ~reagents["hit"]]
+    return np.isin(*match_rows(wells.metadata, failed, reagent_columns(wells.design)))
 
 
 def _normalised(wells: Screen, usable: np.ndarray, name: str, choice: Choice, settings: Settings) -> _Line:

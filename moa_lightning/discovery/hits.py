@@ -11,7 +11,7 @@ from moa_lightning.discovery.null import FEWEST_BY_CHANCE, Null, fit_bulk, fit_n
 from moa_lightning.discovery.reference import FEWEST_REAGENTS, Choice
 from moa_lightning.evaluation.activity import q_values
 from moa_lightning.evaluation.voting import group_means
-from moa_lightning.screen.screen import Screen, group_codes
+from moa_lightning.screen.screen import Screen, first_rows, group_codes
 
 SUPPORTED = 5  # a well that its replicates agree with is so many times less likely to be a bubble or a hair
 
@@ -131,7 +131,7 @@ def _combine(
     """
     names, profiles, own = parts.table[rows], parts.profiles[rows], parts.variance[rows]
     codes = group_codes(names, keys)
-    n, first = np.bincount(codes), members.first_rows(codes)
+    n, first = np.bincount(codes), first_rows(codes)
     means = group_means(profiles, codes).astype(np.float32)
     variance = group_means(own * (1 + shared * (n[codes] - 1)) + extra, codes) / n
     squared, library = (means.astype(float) ** 2).sum(1), parts.library[rows][first]

@@ -32,4 +32,6 @@ def relative_counts(metadata: pd.DataFrame, reference: np.ndarray) -> np.ndarray
     if "n_cells" not in metadata:
         return np.full(len(metadata), np.nan)
     counts = metadata["n_cells"].astype("Float64").to_numpy(float, na_value=np.nan)[:, None]
+    if "fields_used" in metadata:  # a well that lost fields to blur or to data.exclude lost no cells
+        counts = counts / metadata["fields_used"].astype(float).fillna(1).to_numpy()[:, None]
     return (counts / np.maximum(control_medians(counts, metadata, reference), 1))[:, 0]

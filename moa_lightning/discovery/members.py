@@ -93,10 +93,6 @@ def correlation(profiles: np.ndarray, codes: np.ndarray) -> float:
     return float(np.clip(np.sin(cosine * np.pi / 2) if profiles.shape[1] == 1 else cosine, 0, 1))
 
 
-def first_rows(codes: np.ndarray) -> np.ndarray:
-    return np.unique(codes, return_index=True)[1]
-
-
 def _agreement(profiles: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """The sum of the products of each group's pairs, over the root of their number."""
     profiles, n = tempered(profiles, np.ones(len(codes)), codes), np.bincount(codes)

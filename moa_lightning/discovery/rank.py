@@ -11,7 +11,7 @@ from moa_lightning.discovery.classify import TEST, Classification, in_threads
 from moa_lightning.discovery.explore import Exploration
 from moa_lightning.discovery.hits import count_variance, simes
 from moa_lightning.discovery.layout import is_library, is_treated, reagent_columns
-from moa_lightning.discovery.members import AGREES, by_chance, correlation, first_rows
+from moa_lightning.discovery.members import AGREES, by_chance, correlation
 from moa_lightning.discovery.null import upper_tail
 from moa_lightning.discovery.reference import FEWEST_REAGENTS, Choice
 from moa_lightning.discovery.relative import RelativeCells
@@ -19,7 +19,7 @@ from moa_lightning.discovery.settings import Settings
 from moa_lightning.evaluation.activity import q_values
 from moa_lightning.evaluation.voting import group_means
 from moa_lightning.features.normalise import MAD_TO_SD
-from moa_lightning.screen.screen import Screen, group_codes
+from moa_lightning.screen.screen import Screen, first_rows, group_codes
 
 BATCH = 300_000  # values scored at once: they stay in the processor's cache
 MEDIAN_ERROR = 1.2533  # a median's standard error over a mean's

@@ -83,7 +83,15 @@ def test_a_gene_needs_two_reagents_that_agree(quiet, moved):
 
 def test_one_wild_well_makes_no_hit(quiet, moved):
     wells = moved(quiet().wells(), "gene == 'G00100' and plate == 'P001'", 40 * ZIGZAG)
-    assert not hits(explore(wells))
+    found = explore(wells)
+    assert not hits(found) and not found.wells["hit"].any()
+    assert found.wells.query("gene == 'G00100'")["q"].min() < 0.05
+
+
+def test_a_well_is_a_hit_if_its_replicates_agree_or_it_has_none(quiet, moved):
+    for replicates in (1, 2):
+        found = explore(moved(quiet(replicates=replicates).wells(), "gene == 'G00100'", 12 * ZIGZAG))
+        assert found.wells.query("gene == 'G00100'")["hit"].tolist() == [True] * replicates
 
 
 def test_a_hit_needs_the_stated_effect_size(quiet, moved):
