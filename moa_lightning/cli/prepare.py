@@ -23,7 +23,7 @@ def prepare(cfg: DictConfig) -> None:
     keys = _checked(plain(cfg))
     out = new_folder("prepare").with_suffix(".zarr") if cfg.out is None else Path(cfg.out).expanduser()
     data = data_arguments(cfg.data)
-    check_files(data, {})
+    check_files(data, {key: keys[key] for key in PATHS})
 
     from moa_lightning.prepare.plates import PlateMaps
 
@@ -59,8 +59,6 @@ def _checked(keys: dict[str, Any]) -> dict[str, Any]:
             if not isinstance(keys[key], str):
                 raise UserError(f"{key}= takes one path. Run the command once for each, with the same out=.")
             keys[key] = Path(keys[key]).expanduser()
-            if not keys[key].exists():
-                raise UserError(f"{key}={keys[key]} does not exist.")
     if (keys["images"] is None) == (keys["crops"] is None and keys["cells"] is None):
         raise UserError(
             "Give either images=FOLDER (a microscope's export), or crops= and cells= (pre-cut crops). "

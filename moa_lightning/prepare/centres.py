@@ -28,13 +28,15 @@ FILE_COLUMN = re.compile(r"file|image|path|mask", re.IGNORECASE)
 
 
 def centres_by_field(
-    path: Path, plates: Sequence[ImagedPlate], columns: Mapping[str, str]
+    path: Path, plates: Sequence[ImagedPlate], columns: Mapping[str, str], files: pd.DataFrame
 ) -> dict[str, list[np.ndarray]]:
-    """For each plate and each of its fields, n × (y, x)."""
+    """For each plate and each of its fields, n × (y, x). `files` are the whole export's."""
     table = _with_images(read_table(path).reset_index(drop=True), path)
     points = _points(table, path)
     described = table[[name for name in table if not re.match(r"\w*(Intensity|AreaShape|Texture)_", name)]]
-    rows = _keyed(recognise(described, columns), plates, path).drop_duplicates()
+    described = recognise(described, columns)
+    _check_plate(described, plates, files, path)
+    rows = _keyed(described, plates, path).drop_duplicates()
     if rows["row"].duplicated().any():
         raise UserError(
             f"The rows of {path} each fit several fields. Add the columns plate, well and site, so that "
@@ -100,6 +102,17 @@ def _points(table: pd.DataFrame, path: Path) -> np.ndarray:
             f"{path} has no number for {x[0]} or {y[0]} in row {listing(np.flatnonzero(bad) + 1, 5)}."
         )
     return points
+
+
+def _check_plate(table: pd.DataFrame, plates: Sequence[ImagedPlate], files: pd.DataFrame, path: Path) -> None:
+    """A lone plate may go by another name in the table, but not by that of its neighbour in the export."""
+    if "plate" in table and table["plate"].nunique() == len(plates) == 1:
+        name, names = table["plate"].dropna().iloc[0], files["plate"].dropna().str.casefold()
+        own = {plates[0].name.casefold(), *names[names.index.isin(plates[0].files.index)]}
+        if name.casefold() in {*names.unique()} - own:
+            raise UserError(
+                f"{path} has the centres of plate {name}, not of {plates[0].name}. Check centres= and plate=."
+            )
 
 
 def _keyed(table: pd.DataFrame, plates: Sequence[ImagedPlate], path: Path) -> pd.DataFrame:

@@ -56,7 +56,7 @@ def prepare_images(
     plates = imaged_plates(export, plate, time, pixel_size)
     log_survey(export.layout, plates)
     plates, tables = _described(plates, platemaps)
-    given = centres_by_field(Path(centres), plates, platemaps.columns) if centres else None
+    given = centres_by_field(Path(centres), plates, platemaps.columns, export.files) if centres else None
     if dry_run and channels is None:
         return None
 

@@ -164,7 +164,9 @@ def _with_wells(table: pd.DataFrame) -> pd.DataFrame:
         if (blank := table["well"].isna()).any():
             raise UserError(f"The table of cells has no well in row {listing(table.index[blank] + 1, 5)}.")
         return table
-    if stand_ins := _present(table, "folder", "image") or _present(table, "compound", "concentration"):
+    # A column `image` may also name each crop's own file, and then keeps nothing together.
+    sources = [name for name in _present(table, "folder", "image") if not table[name].is_unique]
+    if stand_ins := sources or _present(table, "compound", "concentration"):
         what, codes = " and ".join(stand_ins), group_codes(table, stand_ins)
         log.warning(f"No wells are given, so cells of the same {what} stay together when the data are split.")
     else:

@@ -110,6 +110,7 @@ def test_the_number_of_threads_does_not_change_the_store(
         ("crop_size=2000", "at most 1024"),
         ("pattern=(?P<site>.)", "It needs well"),
         ("like=.", "neither a store nor"),
+        ("centres=nowhere.csv", "centres=nowhere.csv is not in"),
     ],
 )
 def test_a_mistake_is_one_line_and_leaves_nothing(tmp_path, job, command, capsys, argument, message):

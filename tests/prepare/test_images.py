@@ -1,5 +1,5 @@
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,8 @@ import tifffile
 from scipy.ndimage import center_of_mass, gaussian_filter, zoom
 
 from moa_lightning import UserError
+from moa_lightning.discovery.cells import well_medians
+from moa_lightning.discovery.layout import relative_counts
 from moa_lightning.prepare.plates import PlateMaps
 from moa_lightning.screen.store import Store
 
@@ -257,6 +259,27 @@ def test_centres_that_do_not_fit_are_refused(tmp_path, microscope, prepare, text
     (tmp_path / "centres.csv").write_text(text)
     with pytest.raises(UserError, match=message):
         prepare(tmp_path / "P1", centres=tmp_path / "centres.csv")
+
+
+def test_centres_of_another_plate_of_the_export_are_refused(tmp_path, microscope, prepare):
+    for seed, name in enumerate(["P1", "P2"]):
+        microscope.plate(tmp_path / "export" / name, ["A01"], seed)
+    (centres := tmp_path / "centres.csv").write_text("plate,well,site,x,y\nP1,A01,1,20,20\n")
+    with pytest.raises(UserError, match="of plate P1, not of P2"):
+        prepare(tmp_path / "export", plate="P2", centres=centres)
+    assert len(prepare(tmp_path / "export", plate={"new": "P1"}, centres=centres)) == 1
+
+
+def test_a_well_that_lost_fields_is_not_taken_for_toxic(tmp_path, microscope, prepare):
+    for well, site in np.ndindex(3, 4):
+        field = microscope.field(microscope.places()[:3] if well == 2 else None, seed=4 * well + site)
+        microscope.save(tmp_path / "P1", WELLS[well], field, site + 1)
+    for site in (2, 3, 4):
+        (tmp_path / f"P1/screen_A02_s{site}_w1.tif").write_bytes(b"cut")
+    screen = prepare(tmp_path / "P1")
+    wells = well_medians(replace(screen, features=pd.DataFrame({"area": np.ones(len(screen))}))).metadata
+    assert wells["n_cells"].tolist() == [80, 20, 12]
+    assert relative_counts(wells, np.array([True, True, False])) == pytest.approx([1, 1, 0.15])
 
 
 def test_real_cell_painting_fields(real_data, prepare):

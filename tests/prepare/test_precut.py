@@ -60,6 +60,15 @@ def test_a_table_with_a_path_for_each_cell(tmp_path, suffix):
     np.testing.assert_array_equal(stored(tmp_path / "s.zarr")[1], crops)
 
 
+def test_without_wells_a_column_of_the_crops_own_files_does_not_scatter_a_treatment(tmp_path):
+    files = [f"{number}.npy" for number in range(6)]
+    for name, crop in zip(files, random_crops(), strict=True):
+        np.save(tmp_path / name, crop)
+    pd.DataFrame({"image": files, "compound": list("aaabbb")}).to_csv(tmp_path / "cells.csv", index=False)
+    import_crops(None, tmp_path / "cells.csv", tmp_path / "out.zarr")
+    assert stored(tmp_path / "out.zarr")[0]["well"].tolist() == ["group 1"] * 3 + ["group 2"] * 3
+
+
 def test_a_folder_for_each_class_with_wells_from_the_names(tmp_path, command):
     crops = random_crops()
     for n, crop in enumerate(crops):
