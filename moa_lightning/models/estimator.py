@@ -16,12 +16,12 @@ from moa_lightning.features.sphere import Sphere
 from moa_lightning.models import catalogue
 from moa_lightning.models.importance import permutation_importance
 from moa_lightning.models.interface import Explanation, Fitting, Prediction
+from moa_lightning.screen.aggregate import LEVELS, aggregate
 from moa_lightning.screen.screen import Level, Screen
 
 log = logging.getLogger(__name__)
 
 FILE = "estimator.skops"
-LEVELS = ["cell", "image", "well"]
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,6 @@ class Estimator:
                 log.info(f"Left out {bad.sum():,} {screen.level}s marked as out of focus or saturated.")
                 screen = screen.take(~bad)
         if LEVELS.index(screen.level) < LEVELS.index(self.recipe.level):
-            from moa_lightning.screen.aggregate import aggregate
-
             screen = aggregate(screen, self.recipe.level)
         return screen
 

@@ -18,8 +18,8 @@ LEVELS = get_args(Level)
 def aggregate(screen: Screen, level: Level) -> Screen:
     """One row for each image or well, in order of first appearance. Missing values are passed over.
 
-    Metadata that differs within a group is left out; a label that does is missing. A screen that is already
-    as coarse comes back as it is.
+    Metadata that differs within a group is left out; a label that does is missing, and marked in
+    `mixed_labels`. A screen that is already as coarse comes back as it is.
     """
     if level not in LEVELS:
         raise not_among("level", level, "a level", LEVELS)
@@ -70,6 +70,8 @@ def _shared(screen: Screen, codes: np.ndarray) -> pd.DataFrame:
             kept[name] = column.iloc[first].reset_index(drop=True)
         elif name in required:
             kept[name] = column.iloc[first].reset_index(drop=True).mask(mixed)
+            if name == design.label:
+                kept["mixed_labels"] = pd.Series(mixed)
     if "n_cells" in table:
         kept["n_cells"] = table["n_cells"].groupby(codes).sum(min_count=1)
     elif screen.level == "cell":

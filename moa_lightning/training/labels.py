@@ -46,6 +46,11 @@ def without_several(screen: Screen) -> tuple[Screen, list[str]]:
 def check_level(screen: Screen, model: Model) -> None:
     """A median of rows with unlike labels has none, so a model of medians would pass over all those rows."""
     level = getattr(model.recipe, "level", "cell")
+    if "mixed_labels" in screen.metadata:  # its medians were taken while it was read
+        raise UserError(
+            f"{screen.design.label} differs within some {screen.level}s of {screen.name}, whose medians "
+            "therefore have no class. Add model.level=cell."
+        )
     if LEVELS.index(level) <= LEVELS.index(screen.level):
         return
     keys = IMAGE if level == "image" else WELL

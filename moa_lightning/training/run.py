@@ -85,11 +85,8 @@ def train(
     )
     job.claim(screen, model, table)
     if model.uses_controls and screen.design.control:
-        wells = screen.take(
-            (
-                ~screen.metadata.duplicated(WELL) & screen.metadata["cell_line"].isin(table["cell_line"])
-            ).to_numpy()
-        )
+        in_use = screen.metadata["cell_line"].isin(table["cell_line"])
+        wells = screen.take(np.flatnonzero(in_use & ~screen.metadata.duplicated(WELL)))
         report_borrowing(wells.metadata, wells.is_control)
     view = model.view(screen)
     if not job.follows:

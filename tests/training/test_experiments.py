@@ -8,6 +8,7 @@ import pytest
 
 from moa_lightning import Design, Split, UserError, make_model, predict, train, write_report
 from moa_lightning.models.saving import load_model
+from moa_lightning.screen.aggregate import aggregate
 from moa_lightning.training import labels
 
 TRAINER = {"max_epochs": 1}
@@ -203,6 +204,8 @@ def test_labels_of_single_cells_train_a_network_and_are_refused_by_a_model_of_me
         assert write_report(result.out).is_file()
     with pytest.raises(UserError, match=r"model\.level=cell"):
         train(screen, tmp_path / "medians", "within_cellline", model="linear")
+    with pytest.raises(UserError, match=r"differs within some images"):
+        train(aggregate(screen, "image"), tmp_path / "read", "within_cellline", model="linear")
 
 
 def test_cells_that_have_only_a_class_are_trained_on_and_reported(three_lines, tmp_path):
