@@ -48,7 +48,8 @@ def launch(name: str, job: Job, text: Collection[str] = ()) -> None:
     """Run `job` on conf/<name>.yaml and the command line. The keys in `text` reach it as typed."""
     text = [*TEXT, *text]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, where it would print
-    typed, values = sys.argv, {}
+    typed = sys.argv
+    values: dict[str, list[str]] = {}
     try:
         flags, values = rewrite(typed[1:], text)
         overrides = [f"{key}={','.join(choices)}" for key, choices in values.items()]

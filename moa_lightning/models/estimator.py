@@ -40,7 +40,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         allowed: dict[str, list[Any]] = {
-            "level": LEVELS,
+            "level": list(LEVELS),
             "pooling": ["vote", "mean"],
             "balance": ["weights", "undersample", "none"],
             "drop_bad_images": [True, False],

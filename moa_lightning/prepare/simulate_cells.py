@@ -6,7 +6,7 @@ from scipy.special import expit
 
 CHANNELS = ("DNA", "ER", "RNA", "AGP", "Mito")
 
-# Each trait's typical value, and the natural logarithm of its change for one unit. Lengths are in crop widths.
+# Each trait's typical value, and the natural logarithm of its change per unit. Lengths are in crop widths.
 TRAITS = {
     "cell_size": (0.23, 0.12),
     "elongation": (0.35, 0.35),
@@ -45,7 +45,8 @@ def draw_cells(units: np.ndarray, size: int, rng: np.random.Generator) -> np.nda
         return field / field.std()
 
     def outline(angle: np.ndarray, waves: range) -> np.ndarray:
-        return sum(np.cos(k * angle + each(0, 2 * np.pi)) for k in waves) / np.float32(len(waves) ** 0.5)
+        ripples = sum((np.cos(k * angle + each(0, 2 * np.pi)) for k in waves), np.zeros_like(angle))
+        return ripples / np.float32(len(waves) ** 0.5)
 
     def spot(away: np.ndarray, width: np.ndarray) -> np.ndarray:
         turn = each(0, 2 * np.pi)
@@ -88,6 +89,6 @@ def add_neighbours(cells: np.ndarray, wells: np.ndarray, rng: np.random.Generato
     size, crowded = cells.shape[-1], cells.copy()
     for cell in np.flatnonzero((wells[1:] == wells[:-1]) & (rng.random(len(cells) - 1) < 0.5)) + 1:
         width = int(size * rng.uniform(0.35, 0.5))
-        turned = np.rot90(crowded[cell], rng.integers(4), axes=(1, 2))
+        turned = np.rot90(crowded[cell], int(rng.integers(4)), axes=(1, 2))
         turned[:, :, :width] += cells[cell - 1, :, :, -width:]
     return crowded

@@ -44,7 +44,7 @@ def _created(recipe: Recipe, channels: int, size: tuple[int, int], pretrained: b
         if (weights := timm.models.get_pretrained_cfg(name)) and weights.fixed_input_size:
             options["img_size"] = size
         with torch.device("meta"):
-            outline = timm.create_model(name, **options).feature_info
+            outline: Any = timm.create_model(name, **options).feature_info
     except (RuntimeError, AssertionError) as error:
         raise UserError(f"model.backbone={name} cannot be used at {size[0]} pixels: {error}") from error
     # The stem, at half resolution, is no stage.

@@ -11,10 +11,8 @@ from moa_lightning.models.network.hardware import Hardware
 from moa_lightning.models.network.sampling import Draw
 from moa_lightning.screen.crops import Crops
 
-IN_PROCESS = {
-    "num_workers": 0,
-    "prefetch_factor": None,
-}  # for a few batches, workers cost more than they save
+# For a few batches, workers cost more than they save.
+IN_PROCESS: dict[str, Any] = {"num_workers": 0, "prefetch_factor": None}
 
 
 @dataclass

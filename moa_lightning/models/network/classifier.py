@@ -48,7 +48,7 @@ class Classifier(nn.Module):
         if isinstance(self.scale, BatchNorm):
             self.get_buffer("scale.running_mean").add_(control - self.control)
         else:
-            self.head.bias -= self.head.weight @ (control - self.control)
+            self.head.bias.sub_(self.head.weight @ (control - self.control))
         self.control.copy_(control)
 
     def freeze(self, learning_stages: int, example: Tensor) -> None:

@@ -28,7 +28,7 @@ class Intake:
         with torch.autocast(crops.device.type, enabled=False):
             pixels, size = self.match(crops), self.size
             random = torch.Generator().manual_seed(batch["seed"])
-            gain = gains(*pixels.shape[:2], recipe.augment, random) * bool(batch["seed"])
+            gain = gains(len(pixels), pixels.shape[1], recipe.augment, random) * bool(batch["seed"])
             gain = gain.to(pixels.device, non_blocking=True)
             if recipe.standardise:
                 pixels, brightness = standardised(pixels, batch["reference"], gain)

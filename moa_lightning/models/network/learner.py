@@ -56,7 +56,7 @@ class Learner(pl.LightningModule):
         return loss
 
     def epoch_scores(self) -> dict[str, float]:
-        scores = {}
+        scores: dict[str, float] = {}
         for side in sorted(self.totals):
             loss, right, cells = self.trainer.strategy.reduce(self.totals.pop(side).clone()).tolist()
             scores |= {f"{side}_loss": loss / cells, f"{side}_accuracy": right / cells}

@@ -99,7 +99,7 @@ def fit(learner: Learner, data: CropDataModule, hardware: Hardware, fitting: Fit
     spawns = hardware.world_size > 1 and not is_launched()
     with _reporting(fitting, learner.schedule.epochs) as reports, _explained():
         bars = [RichProgressBar()] if console.is_terminal else []
-        settings = {
+        settings: dict[str, Any] = {
             "accelerator": hardware.device.type,
             "devices": hardware.devices if isinstance(hardware.devices, list) else hardware.devices_per_node,
             "num_nodes": hardware.num_nodes,
