@@ -1,6 +1,8 @@
 """The network's speed beside plain PyTorch code, on real cells. It uses a GPU where there is one.
 
-MOA_TEST_DATA=... python scripts/bench_network.py [feed] [epoch] [accuracy] [predict] [transfer]
+MOA_TEST_DATA=... python scripts/bench_network.py [NAME ...]
+
+The names are feed, epoch, accuracy, predict, predict_more, precision and transfer.
 """
 
 import logging
@@ -114,7 +116,7 @@ def epoch(screen: Screen, scratch: Path) -> None:
 
 
 def accuracy(screen: Screen, scratch: Path) -> None:
-    """The paper's 20 epochs, and ours with ever more of the training cells until it scores as well."""
+    """The paper's 20 epochs, beside ours cut short."""
 
     def run(name: str, model: Any) -> tuple[float, float]:
         metrics = train(screen, scratch / name, "within_cellline", model=model).metrics
@@ -122,8 +124,11 @@ def accuracy(screen: Screen, scratch: Path) -> None:
 
     goal, slow = run("paper", "resnet18_paper")
     for name, settings in [
+        (
+            "the paper's cells, 1 epoch, 1 view, 48 pixels",
+            {"balance": "once", "epochs": 1, "views": 1, "size": 48},
+        ),
         ("the paper's cells, 1 epoch, 1 view", {"balance": "once", "epochs": 1, "views": 1}),
-        ("1 epoch", {"epochs": 1}),
     ]:
         score, fast = run(name, make_model(skip_inactive=False, **settings))
         print(
@@ -149,30 +154,39 @@ with torch.no_grad():
 """
 
 
-def predict(screen: Screen, scratch: Path) -> None:
+def predict(screen: Screen, scratch: Path, copies: int = 1) -> None:
     """The whole command, calls and report included, beside a script that only makes the same passes."""
-    run, rows = fitted(screen, scratch), np.arange(len(screen))
-    np.save(scratch / "crops.npy", screen.crops.read(rows))
+    run, rows = fitted(screen, scratch), np.tile(np.arange(len(screen)), copies)
+    crops, cells, store = (scratch / f"new{copies}.{suffix}" for suffix in ("npy", "csv", "zarr"))
+    np.save(crops, screen.crops.read(rows))
+    screen.metadata.iloc[rows].to_csv(cells, index=False)
+    import_crops(crops, cells, store, channels=screen.geometry.channels)
     command = [
-        str(Path(sys.executable).with_name("moa-predict")),
+        Path(sys.executable).with_name("moa-predict"),
         f"run={run}",
-        f"data.path={scratch / 'b.zarr'}",
+        f"data.path={store}",
+        f"out={store}-calls",
     ]
     ours, plain = (
         seconds(lambda own=line: subprocess.run(own, check=True, capture_output=True))
-        for line in (
-            [*command, f"out={scratch / 'calls'}"],
-            [sys.executable, "-c", PLAIN_PREDICTION, scratch / "crops.npy"],
-        )
+        for line in (command, [sys.executable, "-c", PLAIN_PREDICTION, crops])
     )
-    print(f"predict, {len(screen):,} cells: {ours:.1f} s, a plain loop {plain:.1f} s ({plain / ours:.1f}x)")
+    print(f"predict, {len(rows):,} cells: {ours:.1f} s, a plain loop {plain:.1f} s ({plain / ours:.1f}x)")
+
+
+def predict_more(screen: Screen, scratch: Path) -> None:
+    predict(screen, scratch, copies=3)
+
+
+def precision(screen: Screen, scratch: Path) -> None:
+    run, rows = fitted(screen, scratch), np.arange(len(screen))
     logits = []
-    for precision in ("auto", 32):
+    for name in ("auto", 32):
         model = load_model(run)[0]
-        model.use({"precision": precision})
+        model.use({"precision": name})
         logits.append(model.predict(screen, rows[::4]).logits)
     same = (logits[0].argmax(axis=1) == logits[1].argmax(axis=1)).mean()
-    print(f"predict, {HARDWARE.precision_name} against 32-true: the same class for {same:.1%} of cells")
+    print(f"precision, {HARDWARE.precision_name} against 32-true: the same class for {same:.1%} of cells")
 
 
 def transfer(screen: Screen, scratch: Path) -> None:
@@ -191,7 +205,9 @@ def transfer(screen: Screen, scratch: Path) -> None:
 
 
 def main() -> None:
-    benchmarks = {work.__name__: work for work in (feed, epoch, accuracy, predict, transfer)}
+    benchmarks = {
+        work.__name__: work for work in (feed, epoch, accuracy, predict, predict_more, precision, transfer)
+    }
     logging.disable(logging.WARNING)
     cells = Path(os.environ["MOA_TEST_DATA"], "bbbc021_cells")
     print(f"{DEVICE.type}, {HARDWARE.precision_name}, {torch.get_num_threads()} threads")

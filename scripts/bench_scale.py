@@ -41,9 +41,8 @@ def write_store(path: Path, plates: int) -> None:
     store, frame = Store.create(path, GEOMETRY), encode_crop(np.ones(GEOMETRY.shape, np.uint8))
     for plate in range(plates):
         with store.add_plate(f"L{plate % 8}", f"P{plate}", "") as writer:
-            writer.append_encoded(
-                [frame] * len(cells), cells.assign(cell_line=f"L{plate % 8}", plate=f"P{plate}")
-            )
+            writer.add_frames([frame] * len(cells))
+            writer.add_cells(cells.assign(cell_line=f"L{plate % 8}", plate=f"P{plate}"))
 
 
 def measure(path: Path) -> None:
