@@ -9,7 +9,7 @@ demo: install
 	$(BIN)/python train.py experiment=loco_cellline holdout=KPL4
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
