@@ -8,7 +8,7 @@ from moa_lightning.evaluation.profiles import about_controls, treatment_codes, w
 from moa_lightning.evaluation.voting import group_means
 from moa_lightning.features.reference import MIN_CONTROL_WELLS, rows_by_group
 from moa_lightning.screen.design import PLATE, WELL
-from moa_lightning.screen.screen import Screen, group_codes
+from moa_lightning.screen.screen import Screen, first_rows, group_codes
 
 FEWEST_CONTROLS = 5  # wells of a cell line; fewer say too little of how controls vary
 CLEARLY_ACTIVE, LIKE_CONTROLS = 0.02, 0.1  # p-values of a higher dose, and of a dose that is left out
@@ -46,7 +46,7 @@ def inactive_doses(screen: Screen, embeddings: np.ndarray) -> np.ndarray:
     """
     wells, profiles = well_profiles(screen, embeddings)
     profiles, codes = about_controls(wells, profiles), treatment_codes(wells)
-    first, means = np.unique(codes, return_index=True)[1], group_means(profiles, codes)
+    first, means = first_rows(codes), group_means(profiles, codes)
     doses = wells.metadata[wells.design.treatment].iloc[first].reset_index(drop=True)
     doses = doses.join(activity(wells, profiles, codes))[~wells.is_control[first]].dropna()
     idle = []

@@ -22,7 +22,7 @@ from moa_lightning.evaluation.voting import group_means
 from moa_lightning.features.reference import rows_by_group
 from moa_lightning.files import read_json, write_json, write_table
 from moa_lightning.models.interface import Prediction
-from moa_lightning.screen.screen import Screen, group_codes
+from moa_lightning.screen.screen import Screen, group_codes, with_line_controls
 
 FORMAT_VERSION = 1
 ACTIVE_BELOW = 0.05  # q
@@ -111,8 +111,7 @@ def write_atlas(
 ) -> None:
     """From the training side. An inactive treatment is kept if its class has no other."""
     taught = np.isin(part, ["train", "val", "tune"]) & screen.labels.isin(classes).to_numpy()
-    lines = screen.metadata["cell_line"]
-    used = taught | (screen.is_control & lines.isin(lines[taught].unique()).to_numpy())
+    used = with_line_controls(screen, taught)
     wells, profiles = well_profiles(screen.take(used), prediction.embeddings[used])
     is_control = wells.is_control
     origin = (profiles[is_control] if is_control.any() else profiles).mean(axis=0)

@@ -8,7 +8,7 @@ import pandas as pd
 from moa_lightning.evaluation.activity import q_values
 from moa_lightning.evaluation.profiles import about_controls, treatment_codes
 from moa_lightning.features.reference import rows_by_group
-from moa_lightning.screen.screen import Screen, group_codes
+from moa_lightning.screen.screen import Screen, first_rows, group_codes
 
 MOST_CONTROLS, MOST_REPLICATES = 128, 32  # wells; the work is replicates × (replicates + controls)
 NULL_SIZE = 10_000
@@ -48,7 +48,7 @@ def replicate_precision(wells: Screen, profiles: np.ndarray) -> pd.DataFrame:
         if len(controls) and len(treated):
             found.append(_precision(profiles[treated], codes[treated], profiles[controls[:MOST_CONTROLS]]))
     scores = pd.concat(found).sort_values("treatment", ignore_index=True)
-    first = np.unique(codes, return_index=True)[1][scores["treatment"]]
+    first = first_rows(codes)[scores["treatment"]]
     table = wells.metadata[wells.design.treatment].iloc[first].reset_index(drop=True)
     return table.assign(
         n_wells=np.bincount(codes)[scores["treatment"]],

@@ -94,6 +94,12 @@ def rows_by_code(codes: np.ndarray) -> dict[int, np.ndarray]:
     return {int(codes[rows[0]]): rows for rows in parts if len(rows)}
 
 
+def with_line_controls(screen: Screen, rows: np.ndarray) -> np.ndarray:
+    """A mask of these rows, and of all negative controls of their cell lines."""
+    lines = screen.metadata["cell_line"]
+    return rows | (screen.is_control & lines.isin(lines[rows].unique()).to_numpy())
+
+
 def sample_rows(screen: Screen, among: np.ndarray, most: int) -> np.ndarray:
     """Positions of up to `most` evenly spaced rows of each well, whichever other wells there are."""
     rows = np.flatnonzero(among)

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
 
+from moa_lightning.evaluation.metrics import scorable
 from moa_lightning.evaluation.voting import group_means
 from moa_lightning.files import whole, write_table
 from moa_lightning.models.interface import Model
 from moa_lightning.screen.design import WELL
-from moa_lightning.screen.screen import Screen, group_codes, sample_rows
+from moa_lightning.screen.screen import Screen, group_codes, sample_rows, with_line_controls
 
 EXPLAINED = 192  # rows of a fold on which importance is measured
 EXAMPLES = 24  # most confident cells that are right, and as many that are wrong
@@ -29,8 +30,7 @@ def gather_evidence(
     model: Model, screen: Screen, part: np.ndarray, cells: pd.DataFrame | None, with_map: bool
 ) -> Evidence:
     """`cells` holds the predictions for the test rows, where those are cells."""
-    lines = screen.metadata["cell_line"]
-    used = (part != "") | (screen.is_control & lines.isin(lines[part != ""].unique()).to_numpy())
+    used = with_line_controls(screen, part != "")
     screen, part = screen.take(used), part[used]
     known = screen.labels.isin(model.classes).to_numpy(bool)
     unseen = next((rows for name in ("test", "val") if (rows := known & (part == name)).any()), known)
@@ -64,7 +64,7 @@ def write_evidence(evidence: list[Evidence], out: Path) -> None:
 
 
 def _most_confident(cells: pd.DataFrame, screen: Screen) -> pd.DataFrame:
-    cells = cells[cells["label"].notna() & ~cells["untestable"]]
+    cells = cells[scorable(cells)]
     probabilities = cells[[f"p_{name}" for name in cells["predicted"].unique()]]
     columns = list(dict.fromkeys([*WELL, *screen.design.treatment, "label", "predicted", "row"]))
     table = cells[columns].assign(p=probabilities.max(axis=1), right=cells["label"] == cells["predicted"])

@@ -10,7 +10,7 @@ from moa_lightning.evaluation.baselines import baseline_logits
 from moa_lightning.evaluation.neighbours import nearest_treatments
 from moa_lightning.evaluation.voting import pool
 from moa_lightning.models.interface import Model
-from moa_lightning.screen.screen import Screen
+from moa_lightning.screen.screen import Screen, with_line_controls
 from moa_lightning.training.evidence import Evidence, gather_evidence
 from moa_lightning.training.fitting import Trained
 from moa_lightning.training.groups import bounded_sample
@@ -63,8 +63,7 @@ def neighbour_table(model: Model, screen: Screen, part: np.ndarray, other_batch:
 
 def _tested(screen: Screen, part: np.ndarray) -> tuple[Screen, np.ndarray]:
     """The test rows with all controls of their lines, and the positions of the test rows among those."""
-    lines = screen.metadata["cell_line"]
-    given = (part == "test") | (screen.is_control & lines.isin(lines[part == "test"].unique()).to_numpy())
+    given = with_line_controls(screen, part == "test")
     return screen.take(given), np.flatnonzero(part[given] == "test")
 
 
